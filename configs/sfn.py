@@ -1,0 +1,140 @@
+"""The Swift Factorized Network. A value of 0 means "choose it from the data and the budget"."""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    return ConfigDict(
+        {
+            "method": "sfn",
+            "seed": 0,
+            "model": {
+                "network": "sfn",  # or erf_pspnet
+                "encoder": "resnet18",  # resnet34, mobilenetv2, or resnet10 (no ImageNet weights)
+                "weights": "imagenet",  # "none", or a safetensors file with timm's names
+                "block": "early_merge",  # late_merge, erf, swiftnet
+                "width": 128,
+                "grids": (8, 4, 2, 1),
+                "dilations": (1, 2, 3),  # of the erf block, coarse to fine
+                "classifier": "convolution",  # or graph
+                "graph": (),  # classes x classes; empty: from the importance groups
+            },
+            "data": {
+                "height": 0,  # the working height; 0: the training frames' median
+                "crop": 0,
+                "holdout": "",  # patterns of training frames to set aside as the split "holdout"
+                "train_on_val": False,
+                "groups": (),  # three lists of class names, least important first
+                "protected": (),  # class names
+                "cache_mb": 2048,
+            },
+            "augment": {
+                "min_scale": 0.75,
+                "max_scale": 1.4,
+                "flip": True,
+                "jitter": 1.0,
+                "rare_share": 0.5,
+                "paste_share": 0.3,
+                "object_balance": 0.5,
+            },
+            "loss": {
+                "kind": "cross_entropy",  # or importance_aware
+                "class_weight_power": 1.0,  # of the paper's weights; 0: none
+                "dice": 5.0,
+            },
+            "optimizer": {
+                "kind": "adamw",  # adam and sgd add the decay to the gradient
+                "learning_rate": 1.5e-3,
+                "pretrained_rate": 0.25,  # share of the rate and decay for imported layers
+                "weight_decay": 0.02,
+                "warmup": 0.03,  # share of the steps
+                "final_rate": 0.0025,  # share of the rate that the cosine ends at
+                "drop_every": 0,  # steps between tenfold drops, instead of the cosine
+            },
+            "train": {
+                "steps": 0,
+                "batch": 0,  # over all devices, hosts and accumulated parts
+                "accumulate": 1,
+                "freeze_batch_norm": False,
+                "precision": "auto",  # bfloat16 on accelerators, else float32
+                "checkpoint_every": 0,
+                "validations": 4,
+            },
+            "predict": {  # These need no retraining.
+                "rule": "bayes",  # or ml
+                "softening": 1.0,  # of the ml rule's prior; 1 is literal
+            },
+        }
+    )
+
+
+_PLAIN_LOSS = {
+    "loss.dice": 0.0,
+    "loss.class_weight_power": 1.0,
+    "augment.rare_share": 0.0,
+    "augment.paste_share": 0.0,
+    "augment.object_balance": 0.0,
+}
+
+PRESETS: dict[str, dict[str, Any]] = {
+    # Applied first when there is no --data.
+    "generated": {
+        "model.weights": "none",
+        "data.crop": 128,
+        "train.steps": 240,
+        "train.batch": 4,
+        "train.validations": 1,
+        "optimizer.learning_rate": 2e-3,
+    },
+    # The rows of the paper's Table 1.
+    "swiftnet": {"model.block": "swiftnet", "model.grids": (8, 4, 2)},
+    "erf_123": {"model.block": "erf", "model.dilations": (1, 2, 3)},
+    "erf_248": {"model.block": "erf", "model.dilations": (2, 4, 8)},
+    "late_merge": {"model.block": "late_merge"},
+    "early_merge": {"model.block": "early_merge"},
+    "erf_pspnet": {"model.network": "erf_pspnet", "model.weights": "none"},
+    # Encoders.
+    "resnet34": {"model.encoder": "resnet34"},
+    "mobilenet": {"model.encoder": "mobilenetv2"},
+    "scratch": {"model.weights": "none"},
+    # The paper's training, and its three ways to raise recall.
+    "plain_loss": _PLAIN_LOSS,
+    "paper": _PLAIN_LOSS
+    | {
+        "augment.max_scale": 1.25,
+        "augment.jitter": 0.0,
+        "optimizer.kind": "adam",
+        "optimizer.learning_rate": 4e-4,
+        "optimizer.weight_decay": 1e-4,
+        "optimizer.warmup": 0.0,
+    },
+    "importance_aware": {"loss.kind": "importance_aware"},
+    "graph_classifier": {"model.classifier": "graph"},
+    "maximum_likelihood": {"predict.rule": "ml"},
+    # CamVid's val clip is easy. This sets aside a day sequence and the end of the dusk one.
+    "camvid_holdout": {"data.holdout": "0006R0_*,0001TP_008*"},
+}
+
+# A sweep is a list of trials, or a grid whose every combination is one. "presets" is a key too.
+SWEEPS: dict[str, Any] = {
+    "table1": {
+        "presets": ["swiftnet", "erf_pspnet", "erf_123", "erf_248", "late_merge", "early_merge"],
+        "seed": [0, 1],
+    },
+    "recall": [
+        {"presets": presets, "seed": seed} | changes
+        for presets, changes in [
+            ("plain_loss", {}),
+            ("plain_loss,importance_aware", {}),
+            ("plain_loss,graph_classifier", {}),
+            ("plain_loss,maximum_likelihood", {}),
+            ("plain_loss,maximum_likelihood", {"predict.softening": 0.9}),
+            ("", {}),
+        ]
+        for seed in (0, 1)
+    ],
+    "people": {"augment.paste_share": [0.0, 0.3], "augment.object_balance": [0.0, 0.5]},
+    "learning_rate": {"optimizer.learning_rate": [5e-4, 1.5e-3], "seed": [0, 1]},
+}

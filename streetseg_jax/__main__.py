@@ -1,0 +1,3 @@
+from streetseg_jax.cli import run
+
+run()

@@ -1,0 +1,1 @@
+"""One plain function per verb, callable from Python."""

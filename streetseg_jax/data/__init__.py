@@ -1,0 +1,1 @@
+"""Data sets, class tables, media and augmentation. NumPy only."""

@@ -1,0 +1,162 @@
+"""Label spaces: class names and colours, and what is known about a class from its name."""
+
+from __future__ import annotations
+
+import colorsys
+import dataclasses
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from streetseg_jax.errors import UserError, unknown
+
+VOID = 255
+MAX_CLASSES = 255
+Colour = tuple[int, int, int]
+
+_SYNONYMS = {
+    "person": "pedestrian people human persons pedestrians",
+    "rider": "bicyclist cyclist",
+    "vegetation": "tree trees",
+    "trafficsign": "sign signsymbol roadsign",
+    "pole": "columnpole",
+    "sidewalk": "pavement footpath",
+    "car": "cars",
+    "motorcycle": "motorbike",
+}
+_CANONICAL = {other: name for name, others in _SYNONYMS.items() for other in others.split()}
+# Where a model lacks a class, the broader class that CamVid's eleven put it in.
+_BROADER = {
+    "truck": "car",
+    "bus": "car",
+    "train": "car",
+    "wall": "building",
+    "trafficlight": "trafficsign",
+    "streetlight": "pole",
+    "crosswalk": "road",
+    "window": "building",
+}
+# The SFN paper's Table 2, extended to other street classes. Group 3 matters most.
+_GROUPS = {
+    name: group
+    for group, names in {
+        1: "sky building vegetation wall terrain field mountain bridge window background",
+        2: "pole road sidewalk fence crosswalk streetlight",
+        3: "trafficsign trafficlight car truck bus train person rider motorcycle bicycle",
+    }.items()
+    for name in names.split()
+}
+
+
+def plain(name: str) -> str:
+    """A name without case, spaces or punctuation."""
+    return re.sub(r"[\W_]+", "", name.casefold()) or name
+
+
+def canonical(name: str) -> str:
+    """One spelling for a name and its synonyms."""
+    return _CANONICAL.get(plain(name), plain(name))
+
+
+def _distinct_colour(index: int) -> Colour:
+    hue, value = index * 0.618034 % 1, (0.95, 0.7)[index // 3 % 2]
+    red, green, blue = (round(255 * c) for c in colorsys.hsv_to_rgb(hue, 0.75, value))
+    return red, green, blue
+
+
+@dataclasses.dataclass(frozen=True)
+class LabelSpace:
+    """Classes, in the order of their ids."""
+
+    names: tuple[str, ...]
+    colours: tuple[Colour, ...]
+    groups: tuple[int, ...] | None  # importance from 1 to 3, if known for every class
+    protected: tuple[int, ...]  # the classes whose objects must not be missed
+
+    @classmethod
+    def from_names(
+        cls, names: Iterable[str], colours: Sequence[Colour] | None = None
+    ) -> LabelSpace:
+        """A label space whose groups and protected classes follow from the names."""
+        names = tuple(names)
+        if not 2 <= len(names) <= MAX_CLASSES:
+            raise UserError(
+                f"The data has {len(names)} class(es): {', '.join(names[:5])}. "
+                f"Segmentation needs at least 2, and the limit is {MAX_CLASSES}."
+            )
+        keys = [canonical(name) for name in names]
+        known = all(key in _GROUPS for key in keys)
+        return cls(
+            names,
+            tuple(colours or map(_distinct_colour, range(len(names)))),
+            tuple(_GROUPS[key] for key in keys) if known else None,
+            tuple(i for i, key in enumerate(keys) if key in ("person", "rider")),
+        )
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> LabelSpace:
+        colours = tuple((red, green, blue) for red, green, blue in fields["colours"])
+        groups = fields["groups"] and tuple(fields["groups"])
+        return cls(tuple(fields["names"]), colours, groups, tuple(fields["protected"]))
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def find(self, name: str) -> int | None:
+        """The id of a name: as written, else apart from case and punctuation, else a synonym."""
+        for spelling in (str, plain, canonical):
+            spelt = [spelling(own) for own in self.names]
+            if spelling(name) in spelt:
+                return spelt.index(spelling(name))
+        return None
+
+    def index(self, name: str) -> int:
+        found = self.find(name)
+        if found is None:
+            raise unknown("class", name, self.names)
+        return found
+
+    def protecting(self, names: Iterable[str]) -> LabelSpace:
+        protected = tuple(sorted({self.index(name) for name in names}))
+        if len(protected) == len(self):
+            raise UserError("Not every class can be protected: leave out at least one.")
+        return dataclasses.replace(self, protected=protected)
+
+    def grouped(self, groups: Sequence[Sequence[str]]) -> LabelSpace:
+        """With three lists of names, least important first. Classes left out are in the first."""
+        if len(groups) != 3 or any(isinstance(names, str) for names in groups):
+            raise UserError("Importance groups are three lists of class names, least first.")
+        level = {self.index(name): g for g, names in enumerate(groups, 1) for name in names}
+        return dataclasses.replace(self, groups=tuple(level.get(i, 1) for i in range(len(self))))
+
+    def required_groups(self) -> tuple[int, ...]:
+        if self.groups is None:
+            raise UserError(
+                "These classes have no importance groups. Give them, least important first, as "
+                "--config.data.groups=\"[['sky'],['road'],['car']]\" or in streetseg.toml. "
+                f"The classes are {', '.join(self.names)}."
+            )
+        return self.groups
+
+    @property
+    def protected_names(self) -> list[str]:
+        return [self.names[i] for i in self.protected]
+
+    @property
+    def palette(self) -> np.ndarray:
+        """uint8[256,3]; void is black."""
+        palette = np.zeros((256, 3), np.uint8)
+        palette[: len(self)] = self.colours
+        return palette
+
+    def mapping_from(self, other: LabelSpace) -> np.ndarray:
+        """uint8[256] from `other`'s ids to these, by name. Classes without a match become void."""
+        table = np.full(256, VOID, np.uint8)
+        for index, name in enumerate(other.names):
+            found = self.find(name)
+            if found is None and canonical(name) in _BROADER:
+                found = self.find(_BROADER[canonical(name)])
+            table[index] = VOID if found is None else found
+        return table

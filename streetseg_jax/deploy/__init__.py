@@ -1,0 +1,1 @@
+"""Inference forms that derive from a network's recorded graph."""

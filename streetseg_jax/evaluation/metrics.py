@@ -1,0 +1,138 @@
+"""A tally as the contents of metrics.json."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from streetseg_jax.data.known import CITYSCAPES_INSTANCE_SIZES
+from streetseg_jax.data.labels import LabelSpace
+from streetseg_jax.evaluation.confusion import defined_mean, iou_of, ratio
+from streetseg_jax.evaluation.tally import BIASES, Tally
+
+_SIZE_EDGES = 50, 100, 200, 400, 800, 1600, math.inf
+
+
+def number(value: Any) -> float | None:
+    """A JSON number, or None where the value is undefined."""
+    return float(value) if np.isfinite(value) else None
+
+
+def _people(tally: Tally, labels: LabelSpace) -> dict[str, Any]:
+    frames = np.array(tally.rows["frames"])
+    _, objects, missed, false_alarms, _ = frames.sum(0)
+    counts, protected = tally.confusion.counts, list(labels.protected)
+    hits = counts[np.ix_(protected, protected)].sum()
+    areas, was_missed = np.array(tally.rows["objects"]).reshape(-1, 2).T
+    bins = np.digitize(areas, _SIZE_EDGES[1:])
+    return {
+        "classes": labels.protected_names,
+        "objects": int(objects),
+        "missed": int(missed),
+        "miss_rate": number(ratio(missed, objects)),
+        "false_alarms": int(false_alarms),
+        "false_alarms_per_frame": float(false_alarms / len(frames)),
+        "precision": number(ratio(hits, counts[:, protected].sum())),
+        "recall": number(ratio(hits, counts[protected].sum())),
+        "by_size": [
+            {"from_pixels": low, "objects": int((bins == i).sum()), "missed": int(was_missed[bins == i].sum())}
+            for i, low in enumerate(_SIZE_EDGES[:-1])
+        ],
+        "curves": {name: _curve(tally, name, len(frames)) for name in tally.curves if objects},
+    }
+
+
+def _curve(tally: Tally, name: str, frames: int) -> list[dict[str, Any]]:
+    critical = np.array(tally.rows[f"{name}/critical"])
+    return [
+        {
+            "bias": float(bias),
+            "miss_rate": float((critical >= bias).mean()),
+            "false_alarms_per_frame": float(tally.sums[f"{name}/false_alarms"][i] / frames),
+            "precision": number(ratio(*tally.sums[f"{name}/people"][i])),
+            "mean_iou": number(defined_mean(iou_of(tally.sums[f"{name}/totals"][i]))),
+        }
+        for i, bias in enumerate(BIASES)
+    ]
+
+
+def at_miss_rate(curve: list[dict[str, Any]], miss_rate: float) -> dict[str, float] | None:
+    """A curve's values where it crosses a miss rate, interpolated; None if it never does."""
+    for before, after in zip(curve, curve[1:], strict=False):
+        if before["miss_rate"] > miss_rate >= after["miss_rate"]:
+            share = (before["miss_rate"] - miss_rate) / (before["miss_rate"] - after["miss_rate"])
+            return {k: (1 - share) * (before[k] or 0) + share * (after[k] or 0) for k in before}
+    return None
+
+
+def _instance_iou(tally: Tally, labels: LabelSpace, sizes: Mapping[str, float]) -> np.ndarray:
+    """Each instance counts as one of its class's average size: the official size, or the split's."""
+    count, area, summed_recall = tally.sums["instances"]
+    average = np.array([sizes.get(n, a) for n, a in zip(labels.names, ratio(area, count), strict=True)])
+    correct, predicted, _ = tally.confusion.totals
+    return ratio(average * summed_recall, average * count + predicted - correct)
+
+
+def summarize(
+    tally: Tally, labels: LabelSpace, protocol: dict[str, Any], data_kind: str
+) -> dict[str, Any]:
+    confusion = tally.confusion
+    columns = {"iou": confusion.iou, "recall": confusion.recall, "precision": confusion.precision}
+    metrics: dict[str, Any] = {
+        "pixel_accuracy": number(confusion.pixel_accuracy),
+        "mean_class_accuracy": number(confusion.mean_class_accuracy),
+        "mean_iou": number(confusion.mean_iou),
+    }
+    if "instances" in tally.sums:
+        sizes = CITYSCAPES_INSTANCE_SIZES if data_kind == "cityscapes" else {}
+        columns["instance_iou"] = _instance_iou(tally, labels, sizes)
+        metrics["mean_instance_iou"] = number(defined_mean(columns["instance_iou"]))
+    groups = np.array(labels.groups or ())
+    frames = np.array(tally.rows["frames"])
+    return metrics | {
+        "classes": [
+            {"name": name} | {key: number(values[i]) for key, values in columns.items()}
+            for i, name in enumerate(labels.names)
+        ],
+        "groups": [
+            {"group": group, "classes": [labels.names[i] for i in np.flatnonzero(groups == group)]}
+            | {key: number(defined_mean(values[groups == group])) for key, values in columns.items()}
+            for group in sorted(set(labels.groups or ()), reverse=True)
+        ],
+        "protected": _people(tally, labels) if labels.protected else None,
+        "confusion": confusion.counts[:, :-1].tolist(),
+        "protocol": protocol | {"frames": len(frames), "frames_trained_on": int(frames[:, 4].sum())},
+    }
+
+
+def headline(metrics: Mapping[str, Any]) -> str:
+    """The main scores in a few lines of text."""
+    protocol, people = metrics["protocol"], metrics["protected"]
+    lines = [
+        f"{protocol['data']} {protocol['split']}, {protocol['frames']} frames: "
+        f"mIoU {percent(metrics['mean_iou'])}, mean class {percent(metrics['mean_class_accuracy'])}, "
+        f"per pixel {percent(metrics['pixel_accuracy'])}"
+    ]
+    if people and people["objects"]:
+        lines.append(
+            f"{', '.join(people['classes'])}: missed {people['missed']} of {people['objects']} "
+            f"({percent(people['miss_rate'])}%), {people['false_alarms_per_frame']:.2f} false "
+            f"alarms a frame, precision {percent(people['precision'])}%"
+        )
+    elif people:
+        lines.append(f"This split holds no protected object ({', '.join(people['classes'])}).")
+    return "\n".join(lines + caveats(protocol))
+
+
+def caveats(protocol: Mapping[str, Any]) -> list[str]:
+    lines = []
+    if calibration := protocol.get("calibration"):
+        lines.append(f"Calibrated on {calibration['data']} to miss {percent(calibration['miss_rate'])}%.")
+    if protocol["frames_trained_on"]:
+        lines.append(f"Not a held-out score: the model was trained on {protocol['frames_trained_on']} of these frames.")
+    return lines
+
+
+def percent(value: float | None) -> str:
+    return "n/a" if value is None else f"{100 * value:.1f}"

@@ -1,0 +1,1 @@
+"""Array routines in plain JAX, each tuned for the platform it runs on. Layout is NHWC."""

@@ -1,0 +1,1 @@
+"""The papers' methods: where host algorithms meet networks."""

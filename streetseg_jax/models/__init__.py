@@ -1,0 +1,1 @@
+"""Flax networks, and the import of pretrained weights."""

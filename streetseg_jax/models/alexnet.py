@@ -1,0 +1,100 @@
+"""Caffe's AlexNet, as a superpixel classifier, a scene descriptor and the FCN baselines."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from streetseg_jax.errors import UserError
+from streetseg_jax.models import ops
+from streetseg_jax.models.layers import Conv, Dropout, scaled_normal
+from streetseg_jax.models.ops import Map
+
+INPUT_SIZE = 227
+# Caffe's are in BGR order. The importer reverses conv1's inputs, so the network takes RGB.
+_MEAN = np.array([122.7, 116.7, 104.0], np.float32)
+
+
+class AlexNet(nn.Module):
+    """Returns pool1, pool2 and fc7, with fc6 and fc7 as convolutions.
+
+    By default it pads, so any size works. With `unpadded` it has Caffe's geometry: a frame of 227
+    gives a single fc7 vector.
+    """
+
+    width: int = 4096
+    unpadded: bool = False
+    pool_first: bool = False  # Places205's AlexNet pools before it normalises
+
+    @nn.compact
+    def __call__(self, rgb: Map) -> list[Map]:
+        def conv(x: Map, name: str, features: int, k: int, groups: int = 1) -> Map:
+            return ops.relu(Conv(features, (k, k), 1, 1, groups, True, 2.0, name=name)(x))
+
+        def pool(x: Map) -> Map:
+            if not self.unpadded:
+                return ops.max_pool(x)
+            return ops.max_pool(jnp.pad(x, [(0, 0), (1, 0), (1, 0), (0, 0)]))[:, 1:, 1:]
+
+        def pool_and_normalize(x: Map) -> Map:
+            if self.pool_first:
+                return ops.local_response_norm(pool(x))
+            return pool(ops.local_response_norm(x))
+
+        x = ops.affine(rgb, np.ones(3, np.float32), -_MEAN)
+        # Inputs are not scaled to unit variance, so a fresh conv1 does that.
+        first = Conv(96, (11, 11), 4, use_bias=True, gain=2 / 64**2, name="conv1")
+        if self.unpadded:
+            x = first(jnp.pad(x, [(0, 0), (3, 0), (3, 0), (0, 0)]))[:, 2:-1, 2:-1]
+        else:
+            x = first(x)
+        pool1 = pool_and_normalize(ops.relu(x))
+        pool2 = pool_and_normalize(conv(pool1, "conv2", 256, 5, 2))
+        x = conv(conv(pool2, "conv3", 384, 3), "conv4", 384, 3, 2)
+        x = _Fc6(self.width, self.unpadded, name="fc6")(pool(conv(x, "conv5", 256, 3, 2)))
+        x = conv(Dropout(0.5)(ops.relu(x)), "fc7", self.width, 1)
+        return [pool1, pool2, Dropout(0.5)(x)]
+
+
+class _Fc6(nn.Module):
+    features: int
+    unpadded: bool
+
+    @nn.compact
+    def __call__(self, x: Map) -> Map:
+        kernel = self.param("kernel", scaled_normal(2.0), (6, 6, x.shape[-1], self.features))
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        if self.unpadded:
+            x, kernel = x.reshape(len(x), 1, 1, -1), kernel.reshape(1, 1, -1, self.features)
+        else:  # an odd kernel keeps the map centred
+            kernel = jnp.pad(kernel, [(1, 0), (1, 0), (0, 0), (0, 0)])
+        return ops.conv(x, kernel, bias)
+
+
+class FullyConvolutionalAlexNet(nn.Module):
+    """FCN-32s, or FCN-8s, which adds scores from pool2 and pool1."""
+
+    classes: int
+    stride: int = 8
+    width: int = 4096
+
+    @nn.compact
+    def __call__(self, rgb: Map) -> Map:
+        if self.stride not in (8, 32):
+            raise UserError(f"config.model.stride must be 8 or 32, not {self.stride}.")
+
+        def score(x: Map, name: str) -> Map:
+            return Conv(self.classes, (1, 1), use_bias=True, gain=1e-4, name=name)(x)
+
+        pool1, pool2, fc7 = AlexNet(self.width, name="encoder")(rgb)
+        logits = score(fc7, "classifier")
+        if self.stride == 8:
+            for skip, name in ((pool2, "classifier_pool2"), (pool1, "classifier_pool1")):
+                logits = score(skip, name) + ops.resize_like(logits, skip)
+        return logits
+
+
+def scene_features(variables: dict, rgb: jax.Array, width: int) -> jax.Array:
+    """Places AlexNet's fc7 for frames [B,227,227,3]."""
+    maps: Map = AlexNet(width, unpadded=True, pool_first=True).apply(variables, rgb)
+    return maps[-1].reshape(len(rgb), -1)

@@ -1,0 +1,89 @@
+"""The operations that networks are built from. Each computes on an array or records on a `Node`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from streetseg_jax.kernels import convolution as convolutions
+from streetseg_jax.kernels import pooling
+from streetseg_jax.models.graph import Node
+
+Map = Any  # a feature map [B,H,W,C]: a jax.Array, or a Node while a graph is recorded
+Weights = jax.Array | np.ndarray
+
+
+def conv(
+    x: Map,
+    kernel: Weights,
+    bias: Weights | None = None,
+    stride: int = 1,
+    dilation: int = 1,
+    groups: int = 1,
+) -> Map:
+    """Convolution, padded by half the kernel."""
+    if isinstance(x, Node):
+        weights = {"kernel": np.asarray(kernel), "bias": None if bias is None else np.asarray(bias)}
+        geometry = {"stride": stride, "dilation": dilation, "groups": groups}
+        return x.then("conv", channels=kernel.shape[-1], **weights, **geometry)
+    y = convolutions.convolution(x, kernel.astype(x.dtype), stride, dilation, groups)
+    return y if bias is None else y + bias.astype(x.dtype)
+
+
+def affine(x: Map, scale: Weights, bias: Weights) -> Map:
+    """x * scale + bias, per channel."""
+    if isinstance(x, Node):
+        return x.then("affine", scale=np.asarray(scale), bias=np.asarray(bias))
+    return (x * scale + bias).astype(x.dtype)
+
+
+def relu(x: Map, ceiling: float | None = None) -> Map:
+    """ReLU, or ReLU6 with a ceiling of 6."""
+    if isinstance(x, Node):
+        return x.then("relu", ceiling=ceiling)
+    return jax.nn.relu(x) if ceiling is None else jnp.clip(x, 0, ceiling)
+
+
+def max_pool(x: Map, window: int = 3) -> Map:
+    """Max pooling with stride 2."""
+    if isinstance(x, Node):
+        return x.then("max_pool", window=window)
+    return pooling.max_pool(x, window)
+
+
+def adaptive_pool(x: Map, cells: int) -> Map:
+    """Average pooling to cells x cells."""
+    if isinstance(x, Node):
+        return x.then("adaptive_pool", cells=cells)
+    return pooling.adaptive_pool(x, cells)
+
+
+def resize_like(x: Map, like: Map) -> Map:
+    """Bilinear resize to another map's height and width."""
+    if isinstance(x, Node):
+        return x.then("resize_like", like)
+    return pooling.resize(x, like.shape[1:3])
+
+
+def concatenate(maps: Sequence[Map]) -> Map:
+    """Join along the channels."""
+    if isinstance(maps[0], Node):
+        return maps[0].then("concatenate", *maps[1:], channels=sum(x.channels for x in maps))
+    return jnp.concatenate(maps, -1)
+
+
+def local_response_norm(x: Map) -> Map:
+    """AlexNet's x / (1 + 1e-4 * mean of squares over 5 channels) ** 0.75."""
+    if isinstance(x, Node):
+        return x.then("local_response_norm")
+    index = np.arange(x.shape[-1])
+    band = (np.abs(index[:, None] - index) <= 2).astype(np.float32) * (1e-4 / 5)
+    root = jax.lax.rsqrt(1 + jnp.square(x.astype(jnp.float32)) @ band)
+    return (x * root * jnp.sqrt(root)).astype(x.dtype)
+
+
+def merges_kernels(x: Map) -> bool:
+    """Whether one k x k convolution of this map is cheaper than four of k x 1."""
+    return x.merge_kernels if isinstance(x, Node) else convolutions.tuned_for(x.dtype)

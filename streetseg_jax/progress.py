@@ -1,0 +1,26 @@
+"""Progress bars with the time left."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from tqdm import tqdm
+
+
+def progress(
+    items: Iterable[Any] | None,
+    title: str,
+    total: int | None,
+    unit: str,
+    hidden: bool = False,
+    done: int = 0,
+) -> tqdm:
+    """A bar that stays, for the main work of a command. In a log it is drawn twice a minute."""
+    interval = 0.3 if sys.stderr.isatty() else 30
+    timing = {"mininterval": interval, "maxinterval": 60, "smoothing": 0.05}
+    return tqdm(items, title, total, initial=done, unit=unit, disable=hidden, **timing)
+
+
+def passing(items: Iterable[Any], title: str, total: int, hidden: bool = False) -> tqdm:
+    """A bar for a pass over frames. It shows only on a terminal, and vanishes afterwards."""
+    return tqdm(items, title, total, leave=False, unit="frame", disable=hidden or None)

@@ -1,0 +1,1 @@
+"""Decision rules, missed objects and calibration. NumPy only."""

@@ -1,0 +1,54 @@
+"""Conformal risk control of the share of objects missed."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageFilter
+
+from streetseg_jax.errors import UserError
+
+_MARGIN = 1e-2  # keeps the deciding object found under another machine's rounding
+
+
+def frames_needed(miss_rate: float) -> int:
+    return max(1, math.ceil(1 / miss_rate - 1 - 1e-9))
+
+
+def check_enough(frames: int, miss_rate: float) -> None:
+    if frames < frames_needed(miss_rate):
+        raise UserError(
+            f"A miss rate of {miss_rate:g} needs at least {frames_needed(miss_rate)} frames that "
+            f"hold a protected object, and this split has {frames}. Add frames or raise the rate."
+        )
+
+
+def conformal_bias(criticals: Sequence[Sequence[float]], miss_rate: float) -> float:
+    """The smallest bias with (n * mean loss + 1) / (n + 1) <= `miss_rate`.
+
+    `criticals` lists, for each frame, the bias above which each of its objects is found. A frame's
+    loss is its share of missed objects; n counts the frames that hold one.
+    """
+    frames = [frame for frame in criticals if len(frame)]
+    check_enough(len(frames), miss_rate)
+    weights = np.concatenate([np.full(len(frame), 1 / len(frame)) for frame in frames])
+    return _allow_to_miss(np.concatenate(frames), weights, miss_rate * (len(frames) + 1) - 1)
+
+
+def pooled_bias(criticals: Sequence[Sequence[float]], miss_rate: float) -> float:
+    """The smallest bias that misses at most this share of all the objects, as reports count."""
+    values = np.concatenate(criticals)
+    return _allow_to_miss(values, np.ones(len(values)), miss_rate * len(values))
+
+
+def _allow_to_miss(values: np.ndarray, weights: np.ndarray, allowance: float) -> float:
+    hardest_first = np.argsort(-values)
+    given_up = np.searchsorted(np.cumsum(weights[hardest_first]), allowance + 1e-9, "right")
+    return float(values[hardest_first[min(given_up, len(values) - 1)]]) + _MARGIN
+
+
+def harder_copy(rgb: np.ndarray, working_height: int) -> np.ndarray:
+    """The frame as dusk and a worse camera would show it: darker, and with less detail."""
+    curve = np.rint(255 * 0.5 * np.linspace(0, 1, 256) ** 1.2).astype(int).tolist()
+    image = Image.fromarray(rgb).point(curve * 3)
+    return np.asarray(image.filter(ImageFilter.GaussianBlur(0.8 * len(rgb) / working_height)))

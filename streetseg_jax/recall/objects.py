@@ -1,0 +1,103 @@
+"""Protected objects: which are found, which are missed, and which are false alarms."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import ndimage
+
+from streetseg_jax.data.labels import VOID
+
+Box = tuple[slice, slice]
+_EIGHT = np.ones((3, 3))
+
+
+def smallest_object(shape: Sequence[int]) -> float:
+    """50 pixels at 480x360, scaled with the area."""
+    return 50 * shape[0] * shape[1] / (480 * 360)
+
+
+def mask_of(labels: np.ndarray, classes: Sequence[int]) -> np.ndarray:
+    table = np.zeros(256, bool)
+    table[list(classes)] = True
+    return table.take(labels)
+
+
+@dataclasses.dataclass(frozen=True)
+class Region:
+    box: Box
+    inside: np.ndarray  # bool, of the box's shape
+
+    @property
+    def area(self) -> int:
+        return int(np.count_nonzero(self.inside))
+
+    def of(self, array: np.ndarray) -> np.ndarray:
+        """The array's values in this region."""
+        return array[self.box][self.inside]
+
+    def critical_bias(self, margin: np.ndarray) -> float:
+        """The bias above which at least half of the region is protected."""
+        values = self.of(margin)
+        middle = (len(values) - 1) // 2
+        return float(np.partition(values, middle)[middle])
+
+
+def regions(ids: np.ndarray, smallest: float = 0) -> list[Region]:
+    """The regions of the ids 1, 2, 3 ... that are large enough."""
+    areas = np.bincount(ids[ids > 0])
+    return [
+        Region(box, ids[box] == number)
+        for number, box in enumerate(ndimage.find_objects(ids), 1)
+        if box and areas[number] >= smallest
+    ]
+
+
+def components(mask: np.ndarray) -> list[Region]:
+    """The 8-connected components that are large enough to count as objects."""
+    return regions(ndimage.label(mask, _EIGHT)[0], smallest_object(mask.shape))
+
+
+def instance_ids(label: np.ndarray, instances: np.ndarray, within: np.ndarray) -> np.ndarray:
+    """Instances inside a mask, numbered from 1. An id that several classes use is split."""
+    within = within & (instances != 0)
+    ids = np.zeros(label.shape, np.int32)
+    keys = instances[within].astype(np.int64) * 256 + label[within]
+    ids[within] = np.unique(keys, return_inverse=True)[1] + 1
+    return ids
+
+
+class Truth:
+    """A frame's protected objects: its instances where it has them, else its components."""
+
+    def __init__(
+        self, label: np.ndarray, instances: np.ndarray | None, protected: Sequence[int]
+    ) -> None:
+        self.mask, self.labelled = mask_of(label, protected), label != VOID
+        self._smallest = smallest_object(label.shape)
+        if instances is None:
+            self.objects = components(self.mask)
+        else:
+            self.objects = regions(instance_ids(label, instances, self.mask), self._smallest)
+
+    def missed(self, predicted: np.ndarray) -> list[bool]:
+        """For each object, whether less than half of it lies in the predicted mask."""
+        return [2 * np.count_nonzero(o.of(predicted)) < o.area for o in self.objects]
+
+    def false_alarms(self, predicted: np.ndarray) -> list[Region]:
+        """Predicted components of an object's size that overlap no protected pixel."""
+        return [r for r in components(predicted & self.labelled) if not r.of(self.mask).any()]
+
+    def count_false_alarms(self, predicted: np.ndarray) -> int:
+        """`len(false_alarms(predicted))`, fast enough for every point of a curve."""
+        predicted = predicted & self.labelled
+        rows, columns = predicted.any(1), predicted.any(0)
+        if not rows.any():
+            return 0
+        for kept in (rows, columns):
+            kept[1:] |= kept[:-1]  # one empty line is as good a gap as many
+        predicted, true = (mask[rows].compress(columns, 1) for mask in (predicted, self.mask))
+        ids = ndimage.label(predicted, _EIGHT)[0]
+        areas = np.bincount(ids[predicted])
+        areas[ids[true]] = 0
+        return int((areas[1:] >= max(self._smallest, 1)).sum())

@@ -1,0 +1,110 @@
+"""Process-level settings, and a description of the machine."""
+
+import ctypes
+import os
+import platform
+import shutil
+from importlib import metadata
+from pathlib import Path
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def silence_dependencies() -> None:
+    """Turn off telemetry and cloud probes. Dependencies read these when they are imported."""
+    for name, value in {
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "ORT_DISABLE_TELEMETRY": "1",
+        "NO_GCE_CHECK": "true",
+    }.items():
+        os.environ.setdefault(name, value)
+
+
+def keep_freed_memory() -> None:
+    """Make glibc reuse large buffers, which XLA would otherwise page in afresh on every call.
+
+    This affects the whole process, so the command line calls it and an import does not. Call it
+    before JAX starts its threads.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, -1)
+        mallopt(_M_ARENA_MAX, 1)
+
+
+def cache_dir(name: str) -> Path:
+    """A folder for things that can be made or downloaded again."""
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("STREETSEG_CACHE") or user_cache / "streetseg").absolute() / name
+
+
+def cache_compilations() -> None:
+    """Keep XLA's compiled programs on disk, unless the user has chosen a place already."""
+    import jax
+
+    if jax.config.jax_compilation_cache_dir is None:
+        # Programs are built for one CPU's instructions, and home folders are shared across hosts.
+        import zlib
+
+        machine = zlib.crc32((_cpu_field("flags") + _cpu_field("model name")).encode())
+        jax.config.update("jax_compilation_cache_dir", str(cache_dir(f"xla-{machine:08x}")))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+def cores() -> int:
+    """The number of cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _cpu_field(name: str) -> str:
+    info = Path("/proc/cpuinfo")
+    for line in info.read_text().splitlines() if info.exists() else []:
+        key, _, value = line.partition(":")
+        if key.strip() == name:
+            return value.strip()
+    return ""
+
+
+def cpu_name() -> str:
+    """The CPU's model and its widest vector instructions."""
+    flags = _cpu_field("flags").split()
+    vector = next((flag for flag in ("avx512_vnni", "avx512f", "avx2") if flag in flags), "")
+    family = _cpu_field("cpu family") and f"family {_cpu_field('cpu family')}"
+    parts = _cpu_field("model name") or platform.processor(), family, vector, f"{cores()} cores"
+    return ", ".join(part for part in parts if part)
+
+
+def hardware() -> dict[str, object]:
+    """The CPU and JAX's devices."""
+    import jax
+
+    return {
+        "cpu": cpu_name(),
+        "devices": [device.device_kind for device in jax.devices()],
+        "processes": jax.process_count(),
+    }
+
+
+def versions() -> dict[str, str]:
+    """Versions of Python and of the packages that decide a result."""
+    from streetseg_jax import __version__
+
+    names = "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pillow"
+    own = {"python": platform.python_version(), "streetseg-jax": __version__}
+    return own | {name: metadata.version(name) for name in names}
+
+
+def describe_devices() -> str:
+    """One line on the devices in use, with advice where a GPU lies idle."""
+    import jax
+
+    devices = jax.devices()
+    if devices[0].platform != "cpu":
+        return f"Devices: {len(devices)} x {devices[0].device_kind}"
+    line = f"Devices: {len(devices)} x CPU ({cpu_name()})"
+    if shutil.which("nvidia-smi") and Path("/dev/nvidiactl").exists():
+        line += "\nAn NVIDIA GPU is present but unused. To use it: pip install '.[cuda]'"
+    return line

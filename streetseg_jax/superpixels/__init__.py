@@ -1,0 +1,1 @@
+"""Superpixels, retrieval and the Markov random field. NumPy only."""
