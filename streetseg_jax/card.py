@@ -58,14 +58,18 @@ class Card:
         try:
             fields = dict(fields)
             if fields.pop("format") > FORMAT:
-                raise UserError(f"{source} was written by a newer streetseg-jax. Upgrade to open it.")
+                raise UserError(
+                    f"{source} was written by a newer streetseg-jax. Upgrade to open it."
+                )
             calibration = fields["calibration"] and Calibration(**fields["calibration"])
             labels, plan = LabelSpace.from_json(fields["labels"]), Plan(**fields["plan"])
             return cls(**fields | {"labels": labels, "plan": plan, "calibration": calibration})
         except UserError:
             raise
         except (KeyError, TypeError, ValueError) as error:
-            raise UserError(f"{source} is not a streetseg model, or is damaged: {error!r}") from error
+            raise UserError(
+                f"{source} is not a streetseg model, or is damaged: {error!r}"
+            ) from error
 
 
 @dataclasses.dataclass(frozen=True)

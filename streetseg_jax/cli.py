@@ -49,7 +49,9 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
 
     def add(flag: str, text: str, **more: Any) -> None:
         name = more.pop("dest", flag[2:].replace("-", "_"))
-        group.add_argument(flag, help=text, dest=f"options.{name}", default=argparse.SUPPRESS, **more)
+        group.add_argument(
+            flag, help=text, dest=f"options.{name}", default=argparse.SUPPRESS, **more
+        )
 
     add("--checkpoint", "latest, best or a step", metavar="WHICH")
     add("--height", "the network's working height", type=int, metavar="N")
@@ -79,7 +81,9 @@ def _add_host_options(parser: argparse.ArgumentParser) -> None:
 def _add_arguments(verb: str, parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     if verb in ("train", "sweep"):
-        parser.epilog = "Change any config value with --config.KEY=VALUE, as in --config.train.batch=8."
+        parser.epilog = (
+            "Change any config value with --config.KEY=VALUE, as in --config.train.batch=8."
+        )
         add("--config", default="sfn", help="sfn, scnn, fcn or a file; presets follow a colon")
         add("--data", help=f"{_DATA} (default: a short run on generated scenes)")
         add("--workdir", required=verb == "sweep", help="the run directory, or the sweep's folder")
@@ -121,7 +125,12 @@ def _add_arguments(verb: str, parser: argparse.ArgumentParser) -> None:
             add("--sweep", required=True, dest="name", help="a name in the config's SWEEPS")
             add("--index", type=int, metavar="K", help="run only trial K, counted from 0")
             add("--dry-run", action="store_true", help="list the trials")
-            add("--devices", type=names, metavar="LIST", help="run one trial on each of these, as 0,1")
+            add(
+                "--devices",
+                type=names,
+                metavar="LIST",
+                help="run one trial on each of these, as 0,1",
+            )
         case "benchmark":
             add("--size", type=size, default=(1024, 512), metavar="WxH", help="default: 1024x512")
             add("--batch", type=int, default=8, help="for throughput (default: 8)")
@@ -155,7 +164,9 @@ def parse(arguments: Sequence[str]) -> tuple[str, dict[str, Any]]:
     parser.add_argument("--version", action="version", version=__version__)
     verbs = parser.add_subparsers(dest="verb", metavar="VERB")
     for verb, text in VERBS.items():
-        _add_arguments(verb, verbs.add_parser(verb, help=text, description=text, allow_abbrev=False))
+        _add_arguments(
+            verb, verbs.add_parser(verb, help=text, description=text, allow_abbrev=False)
+        )
     if words[0] not in ("train", "sweep"):
         values = vars(parser.parse_args(words))
     else:

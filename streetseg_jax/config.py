@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 
 Settings = dict[str, Any]  # a config as nested plain values, as it is stored
 
-_POSITIVE = "accumulate width size min_scale max_scale learning_rate per_frame neighbours count"
+_POSITIVE = (
+    "accumulate width size min_scale max_scale learning_rate per_frame neighbours count compactness"
+)
 _SHARES = "rare_share paste_share warmup final_rate softening"
 
 
@@ -60,7 +62,9 @@ def _convert(key: str, value: Any, default: Any) -> Any:
         try:
             value = ast.literal_eval(value.capitalize() if isinstance(default, bool) else value)
         except (ValueError, SyntaxError):
-            value = value.split(",") if isinstance(default, tuple) and value[:1].isalpha() else value
+            value = (
+                value.split(",") if isinstance(default, tuple) and value[:1].isalpha() else value
+            )
     if isinstance(default, tuple) and isinstance(value, list | int):
         value = tuple(value) if isinstance(value, list) else (value,)
     if type(default) is float and type(value) is int:

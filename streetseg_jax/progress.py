@@ -1,4 +1,4 @@
-"""Progress bars with the time left."""
+"""Terminal output: progress bars with the time left, and tables."""
 
 import sys
 from collections.abc import Iterable
@@ -24,3 +24,10 @@ def progress(
 def passing(items: Iterable[Any], title: str, total: int, hidden: bool = False) -> tqdm:
     """A bar for a pass over frames. It shows only on a terminal, and vanishes afterwards."""
     return tqdm(items, title, total, leave=False, unit="frame", disable=hidden or None)
+
+
+def text_table(header: Iterable[Any], rows: Iterable[Iterable[Any]]) -> str:
+    """Aligned columns for a terminal."""
+    lines = [list(map(str, row)) for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

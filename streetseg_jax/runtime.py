@@ -1,9 +1,14 @@
 """Process-level settings, and a description of the machine."""
 
+import contextlib
 import ctypes
 import os
 import platform
 import shutil
+import signal
+import sys
+import threading
+from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
@@ -50,6 +55,36 @@ def cache_compilations() -> None:
         machine = zlib.crc32((_cpu_field("flags") + _cpu_field("model name")).encode())
         jax.config.update("jax_compilation_cache_dir", str(cache_dir(f"xla-{machine:08x}")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+@contextlib.contextmanager
+def deferred_signals() -> Iterator[list[int]]:
+    """Collects SIGTERM and Ctrl-C, so that the block can save first. A second Ctrl-C acts at once."""
+    received: list[int] = []
+    is_main = threading.current_thread() is threading.main_thread()
+    before = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM) if is_main}
+
+    def defer(number: int, _: object) -> None:
+        received.append(number)
+        if number == signal.SIGINT:
+            signal.signal(number, before[signal.SIGINT])
+
+    for number in before:
+        signal.signal(number, defer)
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def own_command(*arguments: object) -> tuple[list[str], dict[str, str]]:
+    """The command and environment that run this copy of the program, installed or not."""
+    root = Path(__file__).parent.parent
+    paths = [str(root)] if (root / "launch.py").exists() else []
+    paths += filter(None, [os.environ.get("PYTHONPATH")])
+    command = [sys.executable, "-P", "-m", "streetseg_jax", *map(str, arguments)]
+    return command, {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
 
 
 def cores() -> int:

@@ -109,7 +109,9 @@ def test_adaptive_pool_averages_overlapping_cells(cells):
     def span(i, n):
         return slice(i * n // cells, -(-(i + 1) * n // cells))
 
-    expected = [[x[0, span(i, 3), span(j, 11)].mean((0, 1)) for j in range(cells)] for i in range(cells)]
+    expected = [
+        [x[0, span(i, 3), span(j, 11)].mean((0, 1)) for j in range(cells)] for i in range(cells)
+    ]
     assert_close(pooling.adaptive_pool(x, cells)[0], np.array(expected), 1e-5)
 
 

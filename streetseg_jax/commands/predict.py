@@ -32,7 +32,9 @@ def name_inputs(inputs: Sequence[PathLike]) -> dict[str, Path]:
     for given in map(Path, inputs):
         if not given.exists():
             raise UserError(f"There is no file or folder {given}.")
-        files = [p for p in walk(given) if p.suffix.lower() in suffixes] if given.is_dir() else [given]
+        files = (
+            [p for p in walk(given) if p.suffix.lower() in suffixes] if given.is_dir() else [given]
+        )
         if not files:
             raise UserError(f"{given} holds no image or video.")
         for path in files:
@@ -69,7 +71,9 @@ class _Writer:
 
     def files(self, name: str, path: Path) -> dict[str, str]:
         if _is_video(path):
-            return {"video": f"{name}.mp4"} | ({"objects": f"objects/{name}.jsonl"} if self.objects else {})
+            return {"video": f"{name}.mp4"} | (
+                {"objects": f"objects/{name}.jsonl"} if self.objects else {}
+            )
         kinds = {"labels": "png", "overlays": "jpg"}
         kinds |= {"probabilities": "npy"} if self.probabilities else {}
         kinds |= {"objects": "json"} if self.objects else {}
@@ -106,11 +110,16 @@ class _Writer:
             append = stack.enter_context(video.write_video(paths["video"], source))
             rows = stack.enter_context(paths["objects"].open("w")) if self.objects else None
             drawn = stack.enter_context(contextlib.closing(ahead(draw, source.frames, workers=2)))
-            for index, (frame, found) in enumerate(progress(drawn, path.name, source.count, "frame")):
+            for index, (frame, found) in enumerate(
+                progress(drawn, path.name, source.count, "frame")
+            ):
                 append(frame)
                 if rows:
                     seconds = float(frame.time * source.time_base)
-                    print(json.dumps({"frame": index, "seconds": seconds, "objects": found}), file=rows)
+                    print(
+                        json.dumps({"frame": index, "seconds": seconds, "objects": found}),
+                        file=rows,
+                    )
 
 
 def predict(
@@ -124,11 +133,15 @@ def predict(
 ) -> None:
     """Write labels and overlays. Broken files are reported together, after the rest are done."""
     named = name_inputs(inputs)
-    writer = _Writer(load_model(model, options), OutputFolder(out), probabilities, objects, label_ids)
+    writer = _Writer(
+        load_model(model, options), OutputFolder(out), probabilities, objects, label_ids
+    )
     if label_ids and writer.model.class_names != known.CITYSCAPES.names:
         raise UserError("--label-ids needs a model with Cityscapes' 19 classes.")
     if probabilities and any(map(_is_video, named.values())):
-        raise UserError("--probabilities is for images. For a video, call model.probabilities in Python.")
+        raise UserError(
+            "--probabilities is for images. For a video, call model.probabilities in Python."
+        )
     targets = [file for name, path in named.items() for file in writer.files(name, path).values()]
     writer.out.reserve(targets, sources=named.values())
 
@@ -140,10 +153,14 @@ def predict(
         return None
 
     stills = [name for name, path in named.items() if not _is_video(path)]
-    outcomes = list(progress(ahead(attempt, stills), "Images", len(stills), "image", len(stills) < 2))
+    outcomes = list(
+        progress(ahead(attempt, stills), "Images", len(stills), "image", len(stills) < 2)
+    )
     outcomes += [attempt(name) for name, path in named.items() if _is_video(path)]
     failures = [outcome for outcome in outcomes if outcome]
     if len(failures) < len(named):
-        print(f"Labelled {len(named) - len(failures)} of {len(named)} file(s) into {writer.out.root}")
+        print(
+            f"Labelled {len(named) - len(failures)} of {len(named)} file(s) into {writer.out.root}"
+        )
     if failures:
         raise UserError("\n".join(failures))

@@ -34,11 +34,15 @@ def _find_predictions(folder: Path, split: Split) -> list[Path]:
         *folders, stem = entry.name.split("/")
         candidates = index.get(stem)
         if not candidates:
-            raise UserError(f"{folder} has no prediction {stem}.png. Every frame of the split needs one.")
+            raise UserError(
+                f"{folder} has no prediction {stem}.png. Every frame of the split needs one."
+            )
         shared = [len({*own, *folders} & set(p.relative_to(folder).parts)) for p in candidates]
         best = [path for path, n in zip(candidates, shared, strict=True) if n == max(shared)]
         if len(best) > 1:
-            raise UserError(f"Both {best[0]} and {best[1]} could be the prediction of {entry.name}.")
+            raise UserError(
+                f"Both {best[0]} and {best[1]} could be the prediction of {entry.name}."
+            )
         found.append(best[0])
     return found
 
@@ -67,7 +71,10 @@ def score(
     split = split or dataset.scored_split()
     entries = dataset.split(split)
     paths = _find_predictions(Path(predictions), entries)
-    results, codec = ResultFolder(out or Path("runs", f"score-{dataset.name}-{split}")), _codec(dataset, paths)
+    results, codec = (
+        ResultFolder(out or Path("runs", f"score-{dataset.name}-{split}")),
+        _codec(dataset, paths),
+    )
 
     def count(index: int) -> Tally:
         example, mask = entries[index].load(), read_mask(paths[index])
@@ -81,7 +88,12 @@ def score(
         return tally_frame(index, example, prediction, dataset.labels)
 
     tally = Tally.total(ahead(count, range(len(entries))), len(entries))
-    protocol = {"model": str(predictions), "data": dataset.name, "split": split, "labels": dataset.reasons}
+    protocol = {
+        "model": str(predictions),
+        "data": dataset.name,
+        "split": split,
+        "labels": dataset.reasons,
+    }
     metrics = summarize(tally, dataset.labels, protocol, dataset.kind)
     results.publish(metrics, dataset.labels, tally)
     return metrics

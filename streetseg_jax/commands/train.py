@@ -53,7 +53,9 @@ def _read(config: Settings, dataset: Dataset) -> tuple[TrainingData, Split]:
     labels, split, val = _labels(config, dataset), dataset.split("train"), dataset.split("val")
     if config["data"]["holdout"] and "holdout" not in dataset.splits:
         raise UserError(f"config.data.holdout '{config['data']['holdout']}' matches no frame.")
-    frames = FrameCache([*split, *val] if config["data"]["train_on_val"] else split, config["data"]["cache_mb"])
+    frames = FrameCache(
+        [*split, *val] if config["data"]["train_on_val"] else split, config["data"]["cache_mb"]
+    )
     found = survey(frames, labels)
     if (found.counts.sum(0) > 0).sum() < 2:
         raise UserError(f"The training masks of {dataset.name} hold one class. Two are needed.")
@@ -61,7 +63,9 @@ def _read(config: Settings, dataset: Dataset) -> tuple[TrainingData, Split]:
     return TrainingData(dataset.kind, labels, frames, found), val
 
 
-def _first_weights(config: Settings, labels: LabelSpace, init: str | None) -> tuple[Arrays, list[str]]:
+def _first_weights(
+    config: Settings, labels: LabelSpace, init: str | None
+) -> tuple[Arrays, list[str]]:
     """The weights at step 0, and the frames that they have been trained on already."""
     method = method_of(config)
     fresh = method.initial_weights(config, labels)
@@ -71,7 +75,9 @@ def _first_weights(config: Settings, labels: LabelSpace, init: str | None) -> tu
     return transfer(source, fresh, labels, init), source.card.trained_on
 
 
-def _trainer(config: Settings, data: TrainingData, plan: Plan, weights: Arrays, init: str | None) -> Trainer:
+def _trainer(
+    config: Settings, data: TrainingData, plan: Plan, weights: Arrays, init: str | None
+) -> Trainer:
     settings, training = config["optimizer"], config["train"]
     pretrained = init is not None or config["model"]["weights"] != "none"
     slow = settings["pretrained_rate"] if pretrained else 1.0
@@ -102,7 +108,8 @@ def _schedule(config: Settings, steps: int) -> Schedule:
 def _refuse_changes(run: RunDirectory, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
     if changes := [line for line in differences(old, new) if "cache_mb" not in line]:
         raise UserError(
-            f"{run.path} holds a run with other settings or data:\n  " + "\n  ".join(changes)
+            f"{run.path} holds a run with other settings or data:\n  "
+            + "\n  ".join(changes)
             + "\nRepeat the first command to resume it, or choose another --workdir."
         )
 

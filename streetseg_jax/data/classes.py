@@ -39,10 +39,12 @@ def _from_rows(rows: Sequence[ClassRow], reason: str) -> Classes:
     shown = {row.name: row.colour for row in reversed(rows) if row.colour}
     labels = LabelSpace.from_names(names, [shown[name] for name in names] if shown else None)
     by_colour = {_VOC_BORDER: VOID} | colours if colours else {}
-    return Classes("other", reason, labels, MaskCodec({VOID: VOID, 65535: VOID} | values, by_colour))
+    return Classes(
+        "other", reason, labels, MaskCodec({VOID: VOID, 65535: VOID} | values, by_colour)
+    )
 
 
-def _codes_in(path: Path) -> set[tuple[int | None, int | None]]:
+def codes_of(path: Path) -> set[tuple[int | None, int | None]]:
     """A mask's (value, colour) pairs. An unreadable one is reported when it is used."""
     try:
         mask = read_mask(path)
@@ -61,14 +63,14 @@ def _codes_in(path: Path) -> set[tuple[int | None, int | None]]:
 
 
 def _scan(matches: Sequence[Match]) -> set[tuple[int | None, int | None]]:
-    codes = set().union(*ahead(_codes_in, [match.mask.path for match in matches]))
+    codes = set().union(*ahead(codes_of, [match.mask.path for match in matches]))
     if not codes:
         read_mask(matches[0].mask.path)  # none could be read: say why
     return codes
 
 
-def _from_masks(matches: Sequence[Match]) -> Classes:
-    codes = _scan(matches)
+def classes_of_codes(codes: set[tuple[int | None, int | None]]) -> Classes:
+    """With no class table, what the masks hold."""
     values = {value for value, _ in codes}
     coloured = [code for code in codes if code[1] is not None]
     if None in values or len(coloured) > len({value for value, _ in coloured}):
@@ -98,7 +100,9 @@ def _from_names(rows: Sequence[ClassRow], matches: Sequence[Match], source: str)
     return _from_rows(rows, f"Classes from {source}: its names stand for the values 0, 1, 2 ...")
 
 
-def _find_table(root: Path, paths: Sequence[Path], given: str) -> tuple[Path, list[ClassRow]] | None:
+def _find_table(
+    root: Path, paths: Sequence[Path], given: str
+) -> tuple[Path, list[ClassRow]] | None:
     candidates = [root / given] if given else [p for p in paths if TABLE_NAME.fullmatch(p.name)]
     tables = [(path, read_class_table(path)) for path in candidates]
     tables.sort(key=lambda table: (table[1][0].colour is None, table[1][0].value is None))
@@ -117,7 +121,9 @@ def _recognise(
     if description.names:
         return _from_names([ClassRow(n) for n in description.names], matches, "streetseg.toml")
     masks = [match.mask for match in matches]
-    if not description.table and all("labeltrainids" in m.suffix or "labelids" in m.suffix for m in masks):
+    if not description.table and all(
+        "labeltrainids" in m.suffix or "labelids" in m.suffix for m in masks
+    ):
         reason = "Cityscapes: the masks are named labelIds or labelTrainIds."
         return Classes("cityscapes", reason, known.CITYSCAPES, known.CITYSCAPES_ID_CODEC)
     camvid_names = all(known.camvid_split(match.name) for match in matches)
@@ -146,7 +152,7 @@ def _recognise(
     if "SegmentationClass" in masks[0].folders and any("Annotations" in p.parts for p in paths):
         rows = [ClassRow(name) for name in _VOC.split()]
         return _from_rows(rows, "Pascal VOC with its Annotations and no table: its 21 classes.")
-    return _from_masks(matches)
+    return classes_of_codes(_scan(matches))
 
 
 def _edit(classes: Classes, description: Description) -> Classes:
@@ -154,7 +160,11 @@ def _edit(classes: Classes, description: Description) -> Classes:
     labels, codec = classes.labels, classes.codec
     if description.void or description.merge:
         values = {v: VOID for v in description.void if isinstance(v, int)}
-        colours = {int(pack((c[0], c[1], c[2]))): VOID for c in description.void if isinstance(c, list) and len(c) == 3}
+        colours = {
+            int(pack((c[0], c[1], c[2]))): VOID
+            for c in description.void
+            if isinstance(c, list) and len(c) == 3
+        }
         targets: dict[int, str | None] = dict(enumerate(labels.names))
         for target, sources in description.merge.items():
             targets |= {labels.index(source): target for source in sources}

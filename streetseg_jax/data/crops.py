@@ -33,7 +33,9 @@ def jitter_colours(rgb: np.ndarray, rng: np.random.Generator, strength: float) -
     gain, gamma, saturation = np.exp(strength * rng.uniform((-0.45, -0.3, -0.4), (0.3, 0.3, 0.4)))
     gains = gain * np.exp(strength * rng.uniform(-0.06, 0.06, (3, 1)))
     curves = (255 * gains * np.linspace(0, 1, 256) ** gamma).clip(0, 255).round().astype(int)
-    image = ImageEnhance.Color(Image.fromarray(rgb).point(curves.ravel().tolist())).enhance(saturation)
+    image = ImageEnhance.Color(Image.fromarray(rgb).point(curves.ravel().tolist())).enhance(
+        saturation
+    )
     if rng.random() < 0.15 * strength:
         image = image.filter(ImageFilter.GaussianBlur(rng.uniform(0.4, 1.0)))
     return np.asarray(image)
@@ -111,7 +113,9 @@ class CropSampler:
             (image, Image.Resampling.BILINEAR, _PAD_COLOUR),
             (label, Image.Resampling.NEAREST, VOID),
         ):
-            part = Image.fromarray(array).resize((size[1], size[0]), method, (left, top, right, bottom))
+            part = Image.fromarray(array).resize(
+                (size[1], size[0]), method, (left, top, right, bottom)
+            )
             canvas = Image.new(part.mode, (self.crop, self.crop), fill)
             canvas.paste(part)
             crops.append(np.array(canvas))

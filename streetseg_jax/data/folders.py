@@ -39,7 +39,11 @@ def _listed(path: Path, photos: Sequence[Path]) -> tuple[list[Path], list[str]]:
 
 
 def _sift_flow(root: Path, paths: Sequence[Path]) -> Dataset:
-    masks = {path.stem: path for path in paths if path.suffix == ".mat" and "SemanticLabels" in path.parts}
+    masks = {
+        path.stem: path
+        for path in paths
+        if path.suffix == ".mat" and "SemanticLabels" in path.parts
+    }
     photos = [path for path in paths if path.suffix.lower() == ".jpg"]
     lists = [path for path in paths if path.name.casefold() == "testset1.txt"]
     test = set(_listed(lists[0], photos)[0]) if lists else set()
@@ -63,7 +67,9 @@ def _sift_flow(root: Path, paths: Sequence[Path]) -> Dataset:
         f"less {empty} without labels, and the 16 street classes.",
         "Splits from TestSet1.txt." if lists else "No TestSet1.txt, so there is no test split.",
     ]
-    return Dataset(root.resolve().name, "siftflow", reasons, known.SIFT_FLOW, {**splits}, {}, faults)
+    return Dataset(
+        root.resolve().name, "siftflow", reasons, known.SIFT_FLOW, {**splits}, {}, faults
+    )
 
 
 def _assign_splits(
@@ -94,7 +100,9 @@ def _assign_splits(
             faults += [(split, f"{path} names '{name}', which is not here.") for name in missing]
             for photo_path in found:
                 if listed.setdefault(photo_path, split) != split:
-                    faults.append(("", f"{photo_path} is in the {listed[photo_path]} list and in {path}."))
+                    faults.append(
+                        ("", f"{photo_path} is in the {listed[photo_path]} list and in {path}.")
+                    )
         if not listed:
             raise UserError(f"{lists[0]} names none of the photos here. Correct or remove it.")
         for photo in photos:
@@ -144,9 +152,13 @@ def read_folder(root: Path) -> Dataset:
         if photo.split in splits and photo.folders[:1] in paired_trees:
             faults.append((photo.split, f"{photo.path} has no mask. Add one or move the photo."))
         else:
-            unlabelled[photo.split if photo.split and photo.split not in splits else "other"].append(photo.path)
+            unlabelled[
+                photo.split if photo.split and photo.split not in splits else "other"
+            ].append(photo.path)
     example = matches[0].photo.path.relative_to(root), matches[0].mask.path.relative_to(root)
     reasons = [f"Paired by name, as in {example[0]} and {example[1]}.", classes.reason, how]
     ordered = {name: splits[name] for name in ("train", "val", "test") if name in splits}
     name = root.resolve().name
-    return Dataset(name, classes.kind, reasons, classes.labels, {**ordered}, {**unlabelled}, faults, remarks)
+    return Dataset(
+        name, classes.kind, reasons, classes.labels, {**ordered}, {**unlabelled}, faults, remarks
+    )

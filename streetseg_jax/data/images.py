@@ -117,7 +117,9 @@ def resize_scores(scores: np.ndarray, height: int, width: int) -> np.ndarray:
         if old != new:
             low, high, weight = linear_taps(np.arange(new), old, new)
             first = scores.take(low, axis)
-            scores = first + (scores.take(high, axis) - first) * weight.reshape(-1, *[1] * (2 - axis))
+            scores = first + (scores.take(high, axis) - first) * weight.reshape(
+                -1, *[1] * (2 - axis)
+            )
     return scores
 
 

@@ -187,7 +187,9 @@ def pair(files: Sequence[File]) -> tuple[list[Match], list[File], list[tuple[str
             message = f"{photo.path} has two masks: {masks[0].path} and {masks[1].path}."
             faults.append((photo.split, message + " Name the folder in streetseg.toml."))
         elif masks[0].path in owner:
-            message = f"{masks[0].path} has two photos: {owner[masks[0].path].path} and {photo.path}."
+            message = (
+                f"{masks[0].path} has two photos: {owner[masks[0].path].path} and {photo.path}."
+            )
             faults.append((photo.split, message + " Remove one, or use streetseg.toml."))
         owner |= {mask.path: photo for mask in masks}
         instances = sorted(partners(photo, "instances"), key=_preference)

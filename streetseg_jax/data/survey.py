@@ -70,7 +70,9 @@ def survey(frames: FrameCache, labels: LabelSpace) -> Survey:
         example = frames[index]
         label = example.label
         components = ndimage.label(is_protected.take(label), np.ones((3, 3)))[0]
-        boxes = [(index, r.start, c.start, r.stop, c.stop) for r, c in ndimage.find_objects(components)]
+        boxes = [
+            (index, r.start, c.start, r.stop, c.stop) for r, c in ndimage.find_objects(components)
+        ]
         counts = np.bincount(label.ravel(), minlength=256)[: len(labels)]
         digests = pixel_digest(example.image), pixel_digest(label)
         return *digests, label.shape, counts, resize_label(label, *PRIOR_SHAPE), boxes

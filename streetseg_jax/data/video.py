@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streetseg_jax.data.images import check_size, resize_image
-from streetseg_jax.errors import UserError, require
+from streetseg_jax.errors import UserError
 
 VIDEO_SUFFIXES = {".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".mts", ".wmv"}
 
@@ -33,7 +33,7 @@ class Video:
 
 @contextlib.contextmanager
 def read_video(path: Path) -> Iterator[Video]:
-    av = require("av", "video", "Reading a video")
+    import av
 
     def frames(container: Any, stream: Any, tick: int) -> Iterator[Frame]:
         last, count, decoded = None, stream.frames, 0
@@ -48,17 +48,24 @@ def read_video(path: Path) -> Iterator[Video]:
                 yield Frame(np.ascontiguousarray(rgb), time, frame.duration or tick)
                 last = time
         if last is None or (decoded < count and "mp4" in container.format.name):
-            raise UserError(f"The video {path} is cut short: {decoded} of {count} frames are there.")
+            raise UserError(
+                f"The video {path} is cut short: {decoded} of {count} frames are there."
+            )
 
     try:
-        with path.open("rb") as file, av.open(file, options={"protocol_whitelist": "file"}) as container:
+        with (
+            path.open("rb") as file,
+            av.open(file, options={"protocol_whitelist": "file"}) as container,
+        ):
             if not container.streams.video:
                 raise UserError(f"{path} has no video stream.")
             stream = container.streams.video[0]
             rate = stream.average_rate or stream.guessed_rate or Fraction(25)
             tick = max(1, round(1 / rate / stream.time_base))
             source = frames(container, stream, tick)
-            yield Video(source, stream.frames or None, rate, stream.time_base, stream.sample_aspect_ratio)
+            yield Video(
+                source, stream.frames or None, rate, stream.time_base, stream.sample_aspect_ratio
+            )
     except av.FFmpegError as error:
         raise UserError(f"Cannot read the video {path}: {error.strerror}.") from error
 
@@ -66,7 +73,8 @@ def read_video(path: Path) -> Iterator[Video]:
 @contextlib.contextmanager
 def write_video(path: Path, like: Video) -> Iterator[Callable[[Frame], None]]:
     """A function that appends a frame to an H.264 file, at the frame's own time."""
-    av = require("av", "video", "Writing a video")
+    import av
+
     with path.open("wb") as file, av.open(file, "w", "mp4") as container:
         options = {"preset": "superfast", "crf": "23", "bf": "0"}
         stream = container.add_stream("libx264", like.rate, options)

@@ -38,7 +38,11 @@ def _blank_outside(x: jax.Array, size: Size, fill: float) -> jax.Array:
 
 
 def _apply(
-    node: Node, inputs: list[jax.Array], sizes: list[Size], weights: dict[str, Any], tile: Pair | None
+    node: Node,
+    inputs: list[jax.Array],
+    sizes: list[Size],
+    weights: dict[str, Any],
+    tile: Pair | None,
 ) -> jax.Array:
     x, settings = inputs[0], node.attributes | weights
     match node.op:
@@ -98,7 +102,9 @@ class GraphExecutor:
         nodes, full = self._nodes, map_sizes(self._nodes, canvas)
         tiles = [self._tile(node, full[node]) for node in nodes]
 
-        def network(weights: list[dict[str, Any]], frame: jax.Array, size: Size | None) -> jax.Array:
+        def network(
+            weights: list[dict[str, Any]], frame: jax.Array, size: Size | None
+        ) -> jax.Array:
             sizes = full if size is None else map_sizes(nodes, size)
             maps = {nodes[0]: frame[None].astype(self._dtype)}
             for node, own, tile in zip(nodes[1:], weights[1:], tiles[1:], strict=True):

@@ -14,7 +14,11 @@ def fold(output: Node) -> Node:
     for node in nodes:
         inputs = tuple(new[source] for source in node.inputs)
         if node.op == "affine" and inputs[0].op == "conv" and readers[node.inputs[0]] == 1:
-            conv, scale, shift = inputs[0].attributes, node.attributes["scale"], node.attributes["bias"]
+            conv, scale, shift = (
+                inputs[0].attributes,
+                node.attributes["scale"],
+                node.attributes["bias"],
+            )
             bias = shift if conv["bias"] is None else conv["bias"] * scale + shift
             folded = conv | {"kernel": conv["kernel"] * scale, "bias": bias}
             new[node] = dataclasses.replace(inputs[0], attributes=folded)

@@ -30,7 +30,9 @@ def shrink(weights: Arrays, precision: str) -> Arrays:
 
 def _widen(stored: Arrays) -> Arrays:
     return {
-        name: array * stored[f"{name}:scale"] if array.dtype == np.int8 else array.astype(np.float32, copy=False)
+        name: array * stored[f"{name}:scale"]
+        if array.dtype == np.int8
+        else array.astype(np.float32, copy=False)
         for name, array in stored.items()
         if not name.endswith(":scale")
     }

@@ -71,7 +71,9 @@ def line_chart(
     for index, line in enumerate(series.values()):
         points = [place(point) for point in line]
         path = " ".join(f"{x},{y}" for x, y in points)
-        parts.append(tag("polyline", points=path, fill="none", stroke=_colour(index), stroke_width=2))
+        parts.append(
+            tag("polyline", points=path, fill="none", stroke=_colour(index), stroke_width=2)
+        )
         if len(points) < 10:
             parts += [tag("circle", cx=x, cy=y, r=3, fill=_colour(index)) for x, y in points]
     for name, point in marks.items():

@@ -37,7 +37,9 @@ class Exhibit:
             window = np.s_[top : top + side, left : left + side]
         photo = self.example.image[window]
         size = height, min(max(1, round(height * photo.shape[1] / photo.shape[0])), 4 * height)
-        truth, predicted = (resize_label(a[window], *size) for a in (self.example.label, self.prediction))
+        truth, predicted = (
+            resize_label(a[window], *size) for a in (self.example.label, self.prediction)
+        )
         return resize_image(np.ascontiguousarray(photo), *size), truth, predicted
 
 
@@ -64,7 +66,9 @@ class Gallery:
             if found:
                 region = max(found, key=lambda r: r.area)
                 caption = f"{example.name}: {region.area} pixels"
-                self.exhibits[kind].append(Exhibit(region.area, caption, example, prediction, region))
+                self.exhibits[kind].append(
+                    Exhibit(region.area, caption, example, prediction, region)
+                )
 
     def absorb(self, other: Gallery) -> None:
         for kind, most in _KEPT.items():

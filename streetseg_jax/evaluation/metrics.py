@@ -36,7 +36,11 @@ def _people(tally: Tally, labels: LabelSpace) -> dict[str, Any]:
         "precision": number(ratio(hits, counts[:, protected].sum())),
         "recall": number(ratio(hits, counts[protected].sum())),
         "by_size": [
-            {"from_pixels": low, "objects": int((bins == i).sum()), "missed": int(was_missed[bins == i].sum())}
+            {
+                "from_pixels": low,
+                "objects": int((bins == i).sum()),
+                "missed": int(was_missed[bins == i].sum()),
+            }
             for i, low in enumerate(_SIZE_EDGES[:-1])
         ],
         "curves": {name: _curve(tally, name, len(frames)) for name in tally.curves if objects},
@@ -69,7 +73,9 @@ def at_miss_rate(curve: list[dict[str, Any]], miss_rate: float) -> dict[str, flo
 def _instance_iou(tally: Tally, labels: LabelSpace, sizes: Mapping[str, float]) -> np.ndarray:
     """Each instance counts as one of its class's average size: the official size, or the split's."""
     count, area, summed_recall = tally.sums["instances"]
-    average = np.array([sizes.get(n, a) for n, a in zip(labels.names, ratio(area, count), strict=True)])
+    average = np.array(
+        [sizes.get(n, a) for n, a in zip(labels.names, ratio(area, count), strict=True)]
+    )
     correct, predicted, _ = tally.confusion.totals
     return ratio(average * summed_recall, average * count + predicted - correct)
 
@@ -97,12 +103,16 @@ def summarize(
         ],
         "groups": [
             {"group": group, "classes": [labels.names[i] for i in np.flatnonzero(groups == group)]}
-            | {key: number(defined_mean(values[groups == group])) for key, values in columns.items()}
+            | {
+                key: number(defined_mean(values[groups == group]))
+                for key, values in columns.items()
+            }
             for group in sorted(set(labels.groups or ()), reverse=True)
         ],
         "protected": _people(tally, labels) if labels.protected else None,
         "confusion": confusion.counts[:, :-1].tolist(),
-        "protocol": protocol | {"frames": len(frames), "frames_trained_on": int(frames[:, 4].sum())},
+        "protocol": protocol
+        | {"frames": len(frames), "frames_trained_on": int(frames[:, 4].sum())},
     }
 
 
@@ -128,9 +138,13 @@ def headline(metrics: Mapping[str, Any]) -> str:
 def caveats(protocol: Mapping[str, Any]) -> list[str]:
     lines = []
     if calibration := protocol.get("calibration"):
-        lines.append(f"Calibrated on {calibration['data']} to miss {percent(calibration['miss_rate'])}%.")
+        lines.append(
+            f"Calibrated on {calibration['data']} to miss {percent(calibration['miss_rate'])}%."
+        )
     if protocol["frames_trained_on"]:
-        lines.append(f"Not a held-out score: the model was trained on {protocol['frames_trained_on']} of these frames.")
+        lines.append(
+            f"Not a held-out score: the model was trained on {protocol['frames_trained_on']} of these frames."
+        )
     return lines
 
 

@@ -22,5 +22,7 @@ class ResultFolder:
         self, metrics: dict[str, Any], labels: LabelSpace, tally: Tally, extras: Sequence[Html] = ()
     ) -> None:
         self._folder.write("metrics.json", json_bytes(metrics))
-        path = self._folder.write("report.html", render_report(metrics, labels, tally.gallery, extras))
+        path = self._folder.write(
+            "report.html", render_report(metrics, labels, tally.gallery, extras)
+        )
         print(f"{headline(metrics)}\nReport: {path}", flush=True)

@@ -48,7 +48,9 @@ def document(title: str, parts: Iterable[Html]) -> bytes:
         '<link rel="icon" href="data:,">'
     )
     body = tag("body", tag("h1", title), *parts)
-    return f"{head}{tag('title', title)}<style>{_STYLE}</style>{body}</html>".encode("utf-8", "replace")
+    return f"{head}{tag('title', title)}<style>{_STYLE}</style>{body}</html>".encode(
+        "utf-8", "replace"
+    )
 
 
 def section(title: str, intro: str, *parts: Html) -> Html:

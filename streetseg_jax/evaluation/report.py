@@ -26,7 +26,9 @@ def _tiles(metrics: Metrics) -> Html:
         "pixel accuracy": percent(metrics["pixel_accuracy"]),
     }
     if (people := metrics["protected"]) and people["objects"]:
-        tiles[f"missed: {people['missed']} of {people['objects']}"] = percent(people["miss_rate"]) + "%"
+        tiles[f"missed: {people['missed']} of {people['objects']}"] = (
+            percent(people["miss_rate"]) + "%"
+        )
         tiles["false alarms a frame"] = f"{people['false_alarms_per_frame']:.2f}"
         tiles["precision, protected pixels"] = percent(people["precision"])
     return tag("div", *(tag("div", tag("b", v), name) for name, v in tiles.items()), class_="tiles")
@@ -41,7 +43,9 @@ def _class_tables(metrics: Metrics, labels: LabelSpace) -> Html:
     groups = metrics["groups"]
     rows += [[tag("b", f"group {g['group']}"), *(percent(g[key]) for key in keys)] for g in groups]
     members = " ".join(f"Importance group {g['group']}: {', '.join(g['classes'])}." for g in groups)
-    return page.section("Classes", f"In percent. {members}", page.table(["class", *map(_COLUMNS.get, keys)], rows))
+    return page.section(
+        "Classes", f"In percent. {members}", page.table(["class", *map(_COLUMNS.get, keys)], rows)
+    )
 
 
 def _confusion(metrics: Metrics, labels: LabelSpace) -> Html:

@@ -79,7 +79,9 @@ def _curve(example: Example, truth: Truth, candidates: Any, classes: int) -> dic
         """[bins,2,classes]: correct and all pixels of a choice that have switched by each bias."""
         choice, side = choice[where], classes + 1
         keys = (first[where] * 2 + (choice == label[where])) * side + np.minimum(choice, classes)
-        wrong, right = np.bincount(keys, minlength=bins * 2 * side).reshape(bins, 2, side).swapaxes(0, 1)
+        wrong, right = (
+            np.bincount(keys, minlength=bins * 2 * side).reshape(bins, 2, side).swapaxes(0, 1)
+        )
         return np.stack([right, right + wrong], 1)[..., :-1].cumsum(0)
 
     left, joined = switched(other), switched(protected, reached)
@@ -121,7 +123,9 @@ def tally_frame(
         {
             "frames": [[index, len(missed), int(sum(missed)), len(alarms), int(trained_on)]],
             "totals": [confusion.totals.tolist()],
-            "objects": [[o.area * scale, int(m)] for o, m in zip(truth.objects, missed, strict=True)],
+            "objects": [
+                [o.area * scale, int(m)] for o, m in zip(truth.objects, missed, strict=True)
+            ],
         },
     )
     if example.instances is not None:

@@ -84,7 +84,11 @@ def shifted(
 
 
 def unshift(
-    parts: Sequence[jax.Array], shape: Sequence[int], size: Sequence[int], stride: int, dilation: int
+    parts: Sequence[jax.Array],
+    shape: Sequence[int],
+    size: Sequence[int],
+    stride: int,
+    dilation: int,
 ) -> jax.Array:
     """The transpose of `shifted`, as dense sums per phase of the stride instead of scatters."""
     phases = [[jnp.zeros_like(parts[0])] * stride for _ in range(stride)]

@@ -52,7 +52,9 @@ def _class_graph(model: Settings, labels: LabelSpace) -> tuple[tuple[float, ...]
         groups = labels.required_groups()
         return tuple(tuple(float(other <= own) for other in groups) for own in groups)
     graph = np.array(model["graph"], object)
-    if graph.shape != (len(labels),) * 2 or not all(type(x) in (int, float) and x >= 0 for x in graph.flat):
+    if graph.shape != (len(labels),) * 2 or not all(
+        type(x) in (int, float) and x >= 0 for x in graph.flat
+    ):
         raise UserError(f"config.model.graph must be {len(labels)} rows of as many weights >= 0.")
     return tuple(map(tuple, graph.tolist()))
 
@@ -70,7 +72,11 @@ def make_network(config: Settings, labels: LabelSpace) -> nn.Module:
     if model["network"] != "sfn":
         raise unknown("network", model["network"], ["sfn", "erf_pspnet"])
     grids, dilations = tuple(model["grids"]), tuple(model["dilations"])
-    if len(dilations) != 3 or not grids or not all(type(n) is int and n > 0 for n in grids + dilations):
+    if (
+        len(dilations) != 3
+        or not grids
+        or not all(type(n) is int and n > 0 for n in grids + dilations)
+    ):
         raise UserError("config.model takes three dilations and one or more grids, all positive.")
     shape = model["encoder"], model["block"], model["width"], grids, dilations
     return SwiftFactorizedNetwork(len(labels), *shape, graph)

@@ -40,7 +40,7 @@ def _tiers(model: Predictor) -> Html:
 
 
 def _neighbours(model: Predictor, split: Split) -> Html:
-    from streetseg_jax.methods.superpixel import SuperpixelScorer
+    from streetseg_jax.methods.superpixel_scorer import SuperpixelScorer
 
     assert isinstance(model.scorer, SuperpixelScorer)
     thumbnails, pictures = model.stored.assets["thumbnails"], []

@@ -22,6 +22,10 @@ def locate(path: PathLike | None) -> Path:
     return Path(path)
 
 
+def is_onnx(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx" and not path.is_dir()
+
+
 def read_model(path: PathLike | None, checkpoint: str | int = "latest") -> StoredModel:
     location = locate(path)
     if location.is_dir():
@@ -30,7 +34,7 @@ def read_model(path: PathLike | None, checkpoint: str | int = "latest") -> Store
         return RunDirectory(location).model(checkpoint)
     if checkpoint != "latest":
         raise UserError(f"{location} holds one set of weights. --checkpoint needs a run directory.")
-    if location.suffix.lower() == ".onnx":
+    if is_onnx(location):
         from streetseg_jax.deploy import onnx_file
 
         return onnx_file.read(location)

@@ -18,6 +18,12 @@ _SUPERPIXEL_ONLY = "mrf_lambda", "neighbours", "edge_weight", "retrieval"
 _DENSE_ONLY = "height", "rule", "softening", "flip", "scales", "window"
 
 
+def scene_weights_of(config: dict[str, Any]) -> str:
+    """Where a superpixel model's deep retrieval features come from, or "none"."""
+    model = config["model"]
+    return model["scene_weights"] or (model["weights"] if model["form"] == "compact" else "none")
+
+
 @dataclasses.dataclass(frozen=True)
 class Options:
     """None means the model's own setting: its calibration's if it has one, else its config's."""
@@ -53,7 +59,9 @@ class Options:
         for name, (low, high) in ranges.items():
             if getattr(self, name) is not None and not low <= getattr(self, name) <= high:
                 raise UserError(f"{name} must be from {low} to {high}, not {getattr(self, name)}.")
-        if self.scales is not None and not (self.scales and all(0.1 <= s <= 4 for s in self.scales)):
+        if self.scales is not None and not (
+            self.scales and all(0.1 <= s <= 4 for s in self.scales)
+        ):
             raise UserError(f"scales must be from 0.1 to 4, not {self.scales}.")
 
     def scoring(self) -> dict[str, Any]:
@@ -67,14 +75,21 @@ class Options:
         is_dense = card.config["method"] != "scnn"
         for name in _SUPERPIXEL_ONLY if is_dense else _DENSE_ONLY:
             if getattr(self, name) is not None:
-                raise UserError(f"'{name}' does not apply to a model of the {card.config['method']} method.")
+                raise UserError(
+                    f"'{name}' does not apply to a model of the {card.config['method']} method."
+                )
         own = {"spread": "near", "bias": 0.0, "protect": card.labels.protected_names}
-        own |= card.config["predict"]
         if is_dense:
             own |= {"height": card.plan.height, "flip": False, "scales": [1.0]}
+        own |= card.config["predict"]
+        if own.get("retrieval") == "auto":
+            own["retrieval"] = "handcrafted" if scene_weights_of(card.config) == "none" else "deep"
         calibration = card.calibration if self.calibrated else None
         if calibration:
-            own |= calibration.options | {"bias": calibration.bias, "protect": calibration.protected}
+            own |= calibration.options | {
+                "bias": calibration.bias,
+                "protect": calibration.protected,
+            }
         given = {k: v for k, v in dataclasses.asdict(self).items() if v is not None}
         resolved = Options(**own | given | {"calibrated": calibration is not None})
         if calibration:

@@ -59,7 +59,9 @@ class Predictor:
         self, logits: np.ndarray, size: tuple[int, ...], spread: str | None = None
     ) -> decision.Candidates:
         """What each bias would decide."""
-        return decision.candidates(self.spread_bias(logits, spread), size[:2], self.labels.protected)
+        return decision.candidates(
+            self.spread_bias(logits, spread), size[:2], self.labels.protected
+        )
 
     def decide(self, logits: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
         logits = self.spread_bias(logits) if self.bias else logits
@@ -87,7 +89,12 @@ class Predictor:
         return [
             {
                 "class": self.class_names[np.bincount(region.of(labels)).argmax()],
-                "box": [region.box[1].start, region.box[0].start, region.box[1].stop, region.box[0].stop],
+                "box": [
+                    region.box[1].start,
+                    region.box[0].start,
+                    region.box[1].stop,
+                    region.box[0].stop,
+                ],
                 "area": region.area,
                 "confidence": round(float(region.of(belief).mean()), 4),
             }

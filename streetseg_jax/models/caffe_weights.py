@@ -91,7 +91,15 @@ def read_alexnet(path: Path) -> Arrays:
         layers = readers[path.suffix](path)
         if missing := [name for name in _LAYERS if len(layers.get(name, [])) != 2]:
             raise ValueError(f"it has no weight and bias for {', '.join(missing)}")
-        inputs = (3, 11), (48, 5), (256, 3), (192, 3), (192, 3), (256, 6), (layers["fc6"][1].size, 1)
+        inputs = (
+            (3, 11),
+            (48, 5),
+            (256, 3),
+            (192, 3),
+            (192, 3),
+            (256, 6),
+            (layers["fc6"][1].size, 1),
+        )
         weights = {}
         for name, (channels, k) in zip(_LAYERS, inputs, strict=True):
             kernel, bias = layers[name]

@@ -1,1 +1,1 @@
-"""Superpixels, retrieval and the Markov random field. NumPy only."""
+"""The host side of the superpixel method: SLIC, sampling, retrieval and the MRF. NumPy only."""

@@ -88,7 +88,9 @@ class Checkpoints:
                 raise OSError(f"the disk has no room for {size / 1e6:.0f} MB")
             with _orbax(partial) as (checkpointer, path):
                 for item, arrays in items.items():
-                    checkpointer.save(path / item, {k.replace("/", "."): v for k, v in arrays.items()})
+                    checkpointer.save(
+                        path / item, {k.replace("/", "."): v for k, v in arrays.items()}
+                    )
             checksums = {item: _checksum(arrays) for item, arrays in items.items()}
             fields = dataclasses.asdict(record) | {"checksums": checksums}
             write_durably(partial / "record.json", json_bytes(fields))

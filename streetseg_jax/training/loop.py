@@ -5,9 +5,8 @@ import dataclasses
 import math
 import signal
 import statistics
-import threading
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from typing import Any
 
 import jax
@@ -17,7 +16,7 @@ from streetseg_jax.card import Arrays
 from streetseg_jax.errors import Interrupted, UserError
 from streetseg_jax.models import variables
 from streetseg_jax.progress import progress
-from streetseg_jax.runtime import cores
+from streetseg_jax.runtime import cores, deferred_signals
 from streetseg_jax.threads import ahead
 from streetseg_jax.training import hosts, parallel
 from streetseg_jax.training.checkpoints import Record
@@ -85,27 +84,6 @@ class Trainer:
         return statistics.median(np.diff(marks[1:]).tolist())
 
 
-@contextlib.contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Collects SIGTERM and Ctrl-C, so that the loop can save first. A second one acts at once."""
-    received: list[int] = []
-    is_main = threading.current_thread() is threading.main_thread()
-    before = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM) if is_main}
-
-    def defer(number: int, _: object) -> None:
-        received.append(number)
-        if number == signal.SIGINT:
-            signal.signal(number, before[signal.SIGINT])
-
-    for number in before:
-        signal.signal(number, defer)
-    try:
-        yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
 @dataclasses.dataclass(frozen=True)
 class Schedule:
     steps: int
@@ -128,15 +106,21 @@ def train_loop(
         if hosts.is_writer():
             writer = MetricsWriter(run.metrics_file, start.metrics_bytes, start.step)
             stack.callback(writer.close)
-        signals = stack.enter_context(_deferred_signals())
-        batches = stack.enter_context(contextlib.closing(trainer.batches(start.step, schedule.steps)))
-        bar = stack.enter_context(progress(None, "Training", schedule.steps, "step", writer is None, start.step))
+        signals = stack.enter_context(deferred_signals())
+        batches = stack.enter_context(
+            contextlib.closing(trainer.batches(start.step, schedule.steps))
+        )
+        bar = stack.enter_context(
+            progress(None, "Training", schedule.steps, "step", writer is None, start.step)
+        )
         began = time.perf_counter() - start.seconds
         for step, batch in enumerate(batches, start.step + 1):
             rate = schedule.rate(step - 1)
             state, loss, stop = trainer.step(state, batch, step - 1, rate, bool(signals))
             validating = step in schedule.validate_at
-            saving = stop or validating or step == schedule.steps or not step % schedule.checkpoint_every
+            saving = (
+                stop or validating or step == schedule.steps or not step % schedule.checkpoint_every
+            )
             items = trainer.items(state) if saving else {}
             arrays = [array for item in items.values() for array in item.values()]
             if not (math.isfinite(loss) and all(np.isfinite(array).all() for array in arrays)):
@@ -144,7 +128,9 @@ def train_loop(
                     f"The loss or a weight is not finite at step {step}. Earlier checkpoints are "
                     "intact. Start a new run with a lower --config.optimizer.learning_rate."
                 )
-            row = {"loss": loss, "learning_rate": rate} | (validate(items["weights"]) if validating else {})
+            row = {"loss": loss, "learning_rate": rate} | (
+                validate(items["weights"]) if validating else {}
+            )
             seconds = time.perf_counter() - began
             if writer:
                 writer.write(step, row | {"seconds": round(seconds, 2)})

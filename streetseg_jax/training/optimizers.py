@@ -7,9 +7,48 @@ import math
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import optax
 
 from streetseg_jax.errors import unknown
+
+
+def orthogonalize(update: jax.Array) -> jax.Array:
+    """Push a kernel's singular values towards 1, by Muon's five Newton-Schulz steps.
+
+    The result is scaled to the root mean square of 1, so it is a step of Adam's kind.
+    """
+    x = update.reshape(-1, update.shape[-1]).T
+    is_tall = x.shape[0] > x.shape[1]
+    x = x.T if is_tall else x
+    x /= jnp.linalg.norm(x) + 1e-12
+    # The steps multiply x from the left, so they can run on the small square matrix alone.
+    gram, identity = x @ x.T, jnp.eye(len(x))
+
+    def iterate(_: int, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        gram, product = carry
+        factor = 3.4445 * identity - 4.775 * gram + 2.0315 * gram @ gram
+        return factor @ gram @ factor, factor @ product
+
+    with jax.default_matmul_precision("highest"):
+        x = jax.lax.fori_loop(0, 5, iterate, (gram, identity))[1] @ x * math.sqrt(x.shape[1])
+    return (x.T if is_tall else x).T.reshape(update.shape)
+
+
+def _muon(rates: Any) -> optax.GradientTransformation:
+    """Muon for the new hidden kernels, and Adam for imported layers and everything small."""
+
+    def kind(value: jax.Array, rate: float) -> str:
+        return "muon" if rate == 1 and value.ndim > 1 and min(value.shape[-2:]) >= 32 else "adam"
+
+    shape = optax.stateless(
+        lambda updates, _: jax.tree.map(lambda u: 0.4 * orthogonalize(u), updates)
+    )
+    parts = {
+        "muon": optax.chain(optax.trace(0.9, nesterov=True), shape),
+        "adam": optax.scale_by_adam(b2=0.99),
+    }
+    return optax.partition(parts, lambda params: jax.tree.map(kind, params, rates))
 
 
 def make_optimizer(kind: str, weight_decay: float, rates: Any) -> optax.GradientTransformation:
@@ -26,6 +65,7 @@ def make_optimizer(kind: str, weight_decay: float, rates: Any) -> optax.Gradient
         return optax.stateless(lambda updates, params: jax.tree.map(add, updates, params, rates))
 
     stages = {
+        "muon": (_muon(rates), decay(scaled=False)),
         "adamw": (optax.scale_by_adam(b2=0.99), decay(scaled=False)),
         "adam": (decay(scaled=True), optax.scale_by_adam()),
         "sgd": (decay(scaled=False), optax.trace(0.9)),

@@ -3,8 +3,10 @@
 import contextlib
 import dataclasses
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.numpy
@@ -49,7 +51,7 @@ class RunDirectory:
             lock.acquire(blocking=False)
         except filelock.Timeout as error:
             raise UserError(
-                f"Another process is training in {self.path}. Wait, or choose another --workdir."
+                f"Another process is training or calibrating in {self.path}. Wait, or choose another --workdir."
             ) from error
         try:
             yield
@@ -59,6 +61,23 @@ class RunDirectory:
     def create(self, card: Card, assets: Arrays) -> None:
         write_durably(self.assets_file, safetensors.numpy.save(assets))
         self.write_card(card)
+
+    def copy_to(self, target: Path, config: dict[str, Any]) -> None:
+        """The same training under another config. Checkpoints never change, so they are linked."""
+
+        def link(source: str, copy: str) -> None:
+            try:
+                os.link(source, copy)
+            except OSError:  # some file systems have no links
+                shutil.copyfile(source, copy)
+
+        partial = RunDirectory(target.with_name(f".{target.name}.partial"))
+        shutil.rmtree(partial.path, ignore_errors=True)
+        shutil.copytree(self.checkpoints.folder, partial.checkpoints.folder, copy_function=link)
+        link(str(self.assets_file), str(partial.assets_file))
+        shutil.copyfile(self.metrics_file, partial.metrics_file)
+        partial.write_card(dataclasses.replace(self.card(), config=config, calibration=None))
+        partial.path.rename(target)
 
     def write_card(self, card: Card) -> None:
         write_durably(self.card_file, json_bytes(card.to_json()))

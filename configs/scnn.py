@@ -1,0 +1,128 @@
+"""The superpixel CNN with context transfer. A value of 0 means "choose it from the budget"."""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    return ConfigDict(
+        {
+            "method": "scnn",
+            "seed": 0,
+            "model": {
+                "form": "compact",  # or alexnet, the paper's
+                "encoder": "resnet18",  # of the compact form, and of deep retrieval
+                "weights": "imagenet",  # "none" or a file: safetensors; .onnx or .caffemodel
+                "width": 256,  # of fc6 and fc7
+                "priors": True,  # False moves each superpixel to a random place
+                "scene_weights": "",  # for retrieval: Places AlexNet's file; empty: as `weights`
+            },
+            "superpixels": {"count": 150, "compactness": 20.0},
+            "data": {
+                "holdout": "",  # patterns of training frames to set aside as the split "holdout"
+                "train_on_val": False,
+                "majority": (),  # class names; empty: sky, building and road, or the largest
+                "groups": (),  # three lists of class names, least important first
+                "protected": (),  # class names
+                "cache_mb": 2048,
+            },
+            "augment": {
+                "kind": "hierarchical",  # flip, none
+                "per_frame": 192,  # superpixels drawn from each frame of a batch
+                "jitter": 1.0,
+            },
+            "loss": {"class_weight_power": 0.0},  # of 1 / ln(1.02 + share); 0: none
+            "optimizer": {
+                "kind": "adamw",  # muon, adam, sgd
+                "learning_rate": 2e-3,
+                "pretrained_rate": 0.1,  # share of the rate and decay for imported layers
+                "weight_decay": 0.05,
+                "warmup": 0.03,  # share of the steps
+                "final_rate": 0.0025,  # share of the rate that the cosine ends at
+                "drop_every": 0,  # steps between tenfold drops, instead of the cosine
+            },
+            "train": {
+                "steps": 0,
+                "batch": 0,  # frames, over all devices, hosts and accumulated parts
+                "accumulate": 1,
+                "freeze_batch_norm": False,
+                "precision": "auto",  # bfloat16 on accelerators, else float32
+                "checkpoint_every": 0,
+                "validations": 2,
+            },
+            "predict": {  # These need no retraining.
+                "mrf_lambda": 0.5,
+                "neighbours": 50,
+                "edge_weight": "literal",  # decreasing, hard
+                "retrieval": "auto",  # deep where there are weights for it, else handcrafted
+            },
+        }
+    )
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    # Applied first when there is no --data.
+    "generated": {
+        "model.encoder": "resnet10",
+        "model.weights": "none",
+        "augment.kind": "flip",
+        "train.steps": 200,
+        "train.validations": 1,
+    },
+    # The paper's form and recipe. Give it --config.model.weights=bvlcalexnet-12.onnx.
+    "alexnet": {
+        "model.form": "alexnet",
+        "model.width": 4096,
+        "model.scene_weights": "imagenet",
+        "data.train_on_val": True,
+        "augment.per_frame": 2,
+        "augment.jitter": 0.0,
+        "loss.class_weight_power": 0.0,
+        "optimizer.kind": "sgd",
+        "optimizer.learning_rate": 1e-3,
+        "optimizer.weight_decay": 5e-4,
+        "optimizer.warmup": 0.0,
+        "optimizer.drop_every": 10_000,
+        "predict.mrf_lambda": 0.5,
+        "predict.edge_weight": "literal",
+    },
+    "scratch": {"model.weights": "none"},
+    # After `alexnet`, where its ImageNet weights are not at hand.
+    "alexnet_scratch": {
+        "model.weights": "none",
+        "optimizer.kind": "adamw",
+        "optimizer.learning_rate": 1e-4,
+        "optimizer.warmup": 0.05,
+        "optimizer.drop_every": 0,
+    },
+    # The paper's ablations.
+    "no_augmentation": {"augment.kind": "none"},
+    "flip": {"augment.kind": "flip"},
+    "no_priors": {"model.priors": False},
+    "no_mrf": {"predict.mrf_lambda": 0.0},
+    "hard_mrf": {"predict.edge_weight": "hard"},
+    "handcrafted": {"predict.retrieval": "handcrafted"},
+    # The paper trains on train and val.
+    "train_on_val": {"data.train_on_val": True},
+    "camvid_holdout": {"data.holdout": "0006R0_*,0001TP_008*"},
+}
+
+# A sweep is a list of trials, or a grid whose every combination is one. "presets" is a key too.
+SWEEPS: dict[str, Any] = {
+    "ablations": {
+        "presets": [
+            "no_augmentation,no_priors,no_mrf",
+            "no_augmentation,no_mrf",
+            "flip,no_mrf",
+            "no_mrf",
+            "",
+            "hard_mrf",
+            "handcrafted",
+        ]
+    },
+    "lambda": {
+        "predict.edge_weight": ["literal", "decreasing", "hard"],
+        "predict.mrf_lambda": [0.0, 0.01, 0.03, 0.1, 0.5, 1.0],
+    },
+}

@@ -1,0 +1,1 @@
+"""The trials that a config declares, and their summary."""
