@@ -41,13 +41,13 @@ def get_config() -> ConfigDict:
             },
             "loss": {
                 "kind": "cross_entropy",  # or importance_aware
-                "class_weight_power": 1.0,  # of the paper's weights; 0: none
-                "dice": 5.0,
+                "class_weight_power": 0.75,  # of the paper's weights; 0: none
+                "dice": 3.0,
             },
             "optimizer": {
-                "kind": "adamw",  # adam and sgd add the decay to the gradient
-                "learning_rate": 1.5e-3,
-                "pretrained_rate": 0.25,  # share of the rate and decay for imported layers
+                "kind": "muon",  # or adamw; or adam or sgd, which add the decay to the gradient
+                "learning_rate": 2.5e-3,
+                "pretrained_rate": 0.06,  # share of the rate and decay for imported layers
                 "weight_decay": 0.02,
                 "warmup": 0.03,  # share of the steps
                 "final_rate": 0.0025,  # share of the rate that the cosine ends at
@@ -86,7 +86,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "train.steps": 240,
         "train.batch": 4,
         "train.validations": 1,
-        "optimizer.learning_rate": 2e-3,
     },
     # The rows of the paper's Table 1.
     "swiftnet": {"model.block": "swiftnet", "model.grids": (8, 4, 2)},
@@ -107,6 +106,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "augment.jitter": 0.0,
         "optimizer.kind": "adam",
         "optimizer.learning_rate": 4e-4,
+        "optimizer.pretrained_rate": 0.25,
         "optimizer.weight_decay": 1e-4,
         "optimizer.warmup": 0.0,
     },
@@ -136,5 +136,5 @@ SWEEPS: dict[str, Any] = {
         for seed in (0, 1)
     ],
     "people": {"augment.paste_share": [0.0, 0.3], "augment.object_balance": [0.0, 0.5]},
-    "learning_rate": {"optimizer.learning_rate": [5e-4, 1.5e-3], "seed": [0, 1]},
+    "learning_rate": {"optimizer.learning_rate": [1e-3, 2.5e-3], "seed": [0, 1]},
 }

@@ -10,6 +10,8 @@ from streetseg_jax.kernels.convolution import choose_tile, convolution
 from streetseg_jax.kernels.normalization import batch_norm
 from tests.helpers import assert_close
 
+WINOGRAD_TOLERANCE = 1e-3  # a 7x7 kernel on tiles of 6 errs by 4e-4 of the range
+
 
 def normal(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).normal(size=shape).astype(np.float32)
@@ -62,7 +64,7 @@ def test_convolution_equals_lax(shape, kernel, geometry, tiled):
         lambda x, w: lax_conv(x, w, *geometry),
         normal(*shape),
         normal(*kernel),
-        tolerance=1e-4,
+        tolerance=WINOGRAD_TOLERANCE,
     )
 
 
@@ -76,7 +78,7 @@ def test_random_winograd_tiles_equal_lax(seed):
         lax_conv,
         normal(2, *rng.integers(1, 20, 2), 4),
         normal(*size, 4, 5),
-        tolerance=1e-4,
+        tolerance=WINOGRAD_TOLERANCE,
     )
 
 

@@ -78,8 +78,8 @@ def write_video(path: Path, like: Video) -> Iterator[Callable[[Frame], None]]:
     with path.open("wb") as file, av.open(file, "w", "mp4") as container:
         options = {"preset": "superfast", "crf": "23", "bf": "0"}
         stream = container.add_stream("libx264", like.rate, options)
-        stream.pix_fmt, stream.time_base = "yuv420p", like.time_base
-        stream.codec_context.time_base = like.time_base
+        codec = stream.codec_context
+        codec.pix_fmt, codec.time_base, stream.time_base = "yuv420p", like.time_base, like.time_base
         size: list[int] = []
         durations: dict[int, int] = {}
 
@@ -91,9 +91,9 @@ def write_video(path: Path, like: Video) -> Iterator[Callable[[Frame], None]]:
         def append(frame: Frame) -> None:
             if not size:
                 size.extend(frame.rgb.shape[:2])
-                stream.height, stream.width = (n + n % 2 for n in size)  # H.264 needs even sides
+                codec.height, codec.width = (n + n % 2 for n in size)  # H.264 needs even sides
                 if like.pixel_aspect:
-                    stream.codec_context.sample_aspect_ratio = like.pixel_aspect
+                    codec.sample_aspect_ratio = like.pixel_aspect
             rgb = resize_image(frame.rgb, *size)
             if size[0] % 2 or size[1] % 2:
                 rgb = np.pad(rgb, [(0, size[0] % 2), (0, size[1] % 2), (0, 0)], "edge")

@@ -44,7 +44,7 @@ def _scale(add: Builder, height: int) -> str:
 def _bias(add: Builder, logits: str, rule: Rule, classes: int, radius: int) -> str:
     """As `rules.hold_back_far_pixels`, and then the bias."""
     is_protected = np.isin(np.arange(classes), rule.protected)
-    shift = add.constant(rule.bias)
+    shift = add.constant(float(rule.bias))
     if rule.near:
         inside, outside = (
             add("ReduceMax", add("Gather", logits, np.flatnonzero(which), axis=1), [1])

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 PRIOR_FLOOR = 1e-5
-NEAR_RADIUS = 1 / 30  # of the height
+NEAR_RADIUS = 4 / 90  # of the height
 NEAR_PENALTY = 1.0
 
 

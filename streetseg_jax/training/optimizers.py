@@ -36,10 +36,11 @@ def orthogonalize(update: jax.Array) -> jax.Array:
 
 
 def _muon(rates: Any) -> optax.GradientTransformation:
-    """Muon for the new hidden kernels, and Adam for imported layers and everything small."""
+    """Muon for the new hidden kernels, and Adam for the rest: imported, tiny, or too wide."""
 
     def kind(value: jax.Array, rate: float) -> str:
-        return "muon" if rate == 1 and value.ndim > 1 and min(value.shape[-2:]) >= 32 else "adam"
+        fits = value.ndim > 1 and min(value.shape[-2:]) >= 32 and value.shape[-1] <= 256
+        return "muon" if rate == 1 and fits else "adam"
 
     shape = optax.stateless(
         lambda updates, _: jax.tree.map(lambda u: 0.4 * orthogonalize(u), updates)

@@ -1,0 +1,76 @@
+"""Exported files keep a model's behaviour."""
+
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import streetseg_jax
+from streetseg_jax.commands.export import export
+from streetseg_jax.deploy import native
+from streetseg_jax.methods.options import Options
+from tests.helpers import assert_close, scene, streetseg
+
+FRAMES = np.stack([scene(2000 + i, 97, 131).image for i in range(4)])
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("m.streetseg", {}),
+        ("m.onnx", {}),
+        ("m.onnx", {"rule": "ml", "softening": 0.9}),
+        ("m.onnx", {"bias": 4, "spread": "everywhere"}),
+    ],
+)
+def test_a_float_file_labels_as_its_run(sfn_run, tmp_path, name, options):
+    export(tmp_path / name, sfn_run, options=Options(**options))
+    run, file = streetseg_jax.load(sfn_run, **options), streetseg_jax.load(tmp_path / name)
+    assert_close(file.probabilities(FRAMES), run.probabilities(FRAMES), 1e-3)
+    assert (file.predict(FRAMES) == run.predict(FRAMES)).mean() > 0.9999
+
+
+def test_a_calibrated_onnx_file_runs_in_plain_onnx_runtime(sfn_copy, scenes, tmp_path):
+    def calibrate(model):
+        assert streetseg("calibrate", "--model", model, "--data", scenes, "--split", "test") == 0
+
+    before, after = tmp_path / "before.onnx", tmp_path / "after.onnx"
+    export(after, sfn_copy)
+    calibrate(after)
+    calibrate(sfn_copy)
+    export(before, sfn_copy)
+    run = streetseg_jax.load(sfn_copy)
+    for path in (before, after):
+        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        labels = session.run(["labels"], {"image": FRAMES})[0]
+        assert (labels == run.predict(FRAMES)).mean() > 0.995
+        assert json.loads(session.get_modelmeta().custom_metadata_map["classes"])[0] == "sky"
+    assert (labels == streetseg_jax.load(sfn_copy, calibrated=False).predict(FRAMES)).mean() < 0.99
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "m.streetseg"])
+def test_int8_is_small_and_checked(sfn_run, scenes, tmp_path, name, refused):
+    assert "--data" in refused("export", "--model", sfn_run, "--out", tmp_path / name, "--int8")
+    result = export(tmp_path / name, sfn_run, scenes, int8=True, allow_loss=True)
+    assert 0 < result["pixels_changed"] < 0.05 and (tmp_path / name).stat().st_size < 7e6
+
+
+def test_a_file_that_loses_accuracy_is_not_written(sfn_run, scenes, tmp_path, refused, monkeypatch):
+    def spoil(weights, _):
+        return weights | {"params/classifier/kernel": -weights["params/classifier/kernel"]}
+
+    monkeypatch.setattr(native, "shrink", spoil)
+    command = "export", "--model", sfn_run, "--out", tmp_path / "m"
+    assert "scores differ" in refused(*command)
+    assert "--allow-loss" in refused(*command, "--int8", "--data", scenes)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "other.onnx"])
+def test_other_files_are_neither_replaced_nor_opened(sfn_run, tmp_path, name, refused):
+    path = tmp_path / name
+    path.write_text("mine")
+    assert "did not write it" in refused("export", "--model", sfn_run, "--out", path)
+    assert "not a streetseg model" in refused("benchmark", "--model", path)
+    assert path.read_text() == "mine"

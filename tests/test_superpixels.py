@@ -1,0 +1,152 @@
+"""The superpixel method's parts, and the whole of it on generated scenes."""
+
+import itertools
+import shutil
+
+import jax
+import numpy as np
+import pytest
+
+import streetseg_jax
+from streetseg_jax.data.known import CAMVID
+from streetseg_jax.data.sources import open_data
+from streetseg_jax.data.survey import FrameCache, survey
+from streetseg_jax.models.superpixel_cnn import move_at_random
+from streetseg_jax.superpixels import energy, graph_cut, segments, tiers
+from streetseg_jax.superpixels.sampling import SuperpixelSet
+from tests.helpers import TINY_SCNN, flags, read_json, scene, streetseg, write_scenes
+from tests.test_models import write_caffemodel
+
+
+def random_energy(seed):
+    rng = np.random.default_rng(seed)
+    edges = np.array([e for e in itertools.combinations(range(7), 2) if rng.random() < 0.5])
+    counts = rng.integers(0, 50, (4, 4)) ** 2
+    kind = ("literal", "decreasing", "hard")[seed % 3]
+    scores = rng.dirichlet(np.ones(4) / 2, 7)
+    return energy.soft_restricted(scores, edges, counts + counts.T, rng.uniform(0.02, 0.3), kind)
+
+
+def best_by_brute_force(model, labels, pair):
+    choices = [pair if label in pair else [label] for label in labels]
+    return min(model(np.array(trial)) for trial in itertools.product(*choices))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_each_swap_is_optimal_and_the_result_is_a_local_minimum(seed):
+    model, labels = random_energy(seed), np.random.default_rng(seed).integers(0, 4, 7)
+    final = graph_cut.minimize(model)
+    assert model(final) <= model(model.unary.argmin(1))
+    for pair in itertools.combinations(range(4), 2):
+        moved = graph_cut.best_swap(model, labels, *pair)
+        assert model(moved) == pytest.approx(best_by_brute_force(model, labels, pair))
+        assert model(moved) <= model(labels) + 1e-12
+        assert model(final) == pytest.approx(best_by_brute_force(model, final, pair))
+        labels = moved
+
+
+def test_edge_weights():
+    scores, edges = np.array([[1.0, 0], [1, 0], [0, 1]]), np.array([[0, 1], [1, 2]])
+    for kind, expected in {"literal": [0, 2], "decreasing": [1, 0], "hard": [1, 1]}.items():
+        assert energy.edge_weights(scores, edges, kind).tolist() == expected
+
+
+def test_neighbours_labels_and_their_pairs():
+    ids = np.array([[0, 0, 1, 1], [2, 2, 3, 3], [2, 2, 3, 3]])
+    label = np.array([[0, 0, 1, 1], [1, 1, 255, 255], [1, 0, 255, 0]], np.uint8)
+    edges, labels = segments.adjacent_pairs(ids), segments.majority_labels(ids, label, 2)
+    assert edges.tolist() == [[0, 1], [0, 2], [1, 3], [2, 3]] and labels.tolist() == [0, 1, 1, 2]
+    assert energy.count_pairs(labels, edges, 2).tolist() == [[0, 2], [2, 0]]
+
+
+def test_the_cache_notices_a_changed_image_or_setting(tmp_path, monkeypatch):
+    monkeypatch.setenv("STREETSEG_CACHE", str(tmp_path))
+    calls, slic = [], segments.slic
+    monkeypatch.setattr(segments, "slic", lambda *a: calls.append(a) or slic(*a))
+    rgb, changed = scene(0).image, scene(0).image.copy()
+    changed[0, 0] += 1
+    first = segments.SegmentCache(20)(rgb, [9])
+    np.testing.assert_array_equal(segments.SegmentCache(20.0)(rgb, [9]), first)
+    assert len(calls) == 1
+    for image, count, compactness in ((changed, 9, 20), (rgb, 10, 20), (rgb, 9, 10)):
+        segments.SegmentCache(compactness)(image, [count])
+    assert len(calls) == 4
+
+
+def test_hierarchical_augmentation_multiplies_only_the_rare_classes(scenes):
+    assert tiers.tiers_of(np.array([0.01, 0.5, 0.05, 0.01]), [0]).tolist() == [0, 1, 2, 3, 0]
+    frames = FrameCache(open_data(scenes).split("train")[:2], 10)
+    found = survey(frames, CAMVID)
+    majority = tiers.majority_classes(CAMVID, found.shares, [])
+    before, after = SuperpixelSet(
+        frames, found, tiers.views("hierarchical", 150), majority, 20
+    ).histograms()
+    assert (after[majority] == before[majority]).all() and after[9] > 4 * before[9] > 0
+
+
+@pytest.mark.parametrize("draw", [(0, 0), (0.5, 0.3), (0.999, 0.999)])
+def test_a_moved_superpixel_stays_whole(draw):
+    mask = np.zeros((8, 9), bool)
+    mask[2:5, 4:6] = True
+    rows, columns = np.nonzero(move_at_random(mask, mask, np.array(draw)))
+    assert (len(rows), np.ptp(rows), np.ptp(columns)) == (6, 2, 1)
+    assert (rows[0], columns[0]) == (int(draw[0] * 6), int(draw[1] * 8))
+
+
+def test_it_learns_and_reports(scnn_run):
+    assert read_json(scnn_run / "eval/metrics.json")["pixel_accuracy"] > 0.45
+    report = (scnn_run / "eval/report.html").read_text()
+    assert "Retrieval" in report and "Augmentation" in report and "compact form" in report
+
+
+def test_odd_frames_and_a_large_k_work_without_recompiling(scnn_run, caplog):
+    model = streetseg_jax.load(scnn_run, neighbours=10_000)
+    model.predict(scene(0).image)
+    with jax.log_compiles():
+        for rgb in (np.full((30, 50, 3), 90, np.uint8), scene(0).image[:1, :1], scene(1).image):
+            labels = model.predict(rgb)
+            assert labels.shape == rgb.shape[:2] and labels.max() < 11
+    assert "log_scores" not in caplog.text
+    nearest = model.scorer.retrieve(scene(3).image)
+    assert sorted(nearest) == [i for i in range(24) if i != 3]
+    one = np.zeros((256, 256), np.uint16)
+    logits = model.scorer.classify(np.zeros((256, 256, 3), np.uint8), one)
+    assert model.scorer.smooth(logits, one, nearest).argmax() == logits.argmax()
+
+
+def test_the_mrf_is_chosen_without_retraining(scnn_run):
+    def borders(**options):
+        labels = streetseg_jax.load(scnn_run, **options).predict(scene(50).image)
+        return np.count_nonzero(np.diff(labels))
+
+    assert borders(mrf_lambda=5, edge_weight="hard") < borders(mrf_lambda=0)
+
+
+def test_it_exports_natively_and_explains_why_not_to_onnx(scnn_run, tmp_path, refused):
+    assert "SLIC" in refused("export", "--model", scnn_run, "--out", tmp_path / "m.onnx")
+    assert streetseg("export", "--model", scnn_run, "--out", tmp_path / "m.streetseg") == 0
+    first, second = (streetseg_jax.load(path) for path in (scnn_run, tmp_path / "m.streetseg"))
+    np.testing.assert_array_equal(first.predict(scene(7).image), second.predict(scene(7).image))
+
+
+def test_the_alexnet_form_imports_weights_and_outlives_its_data(tmp_path):
+    data = write_scenes(tmp_path / "data", train=2, val=1)
+    with (data / "classes.csv").open("a") as table:
+        table.write("11,never seen\n")
+    weights = write_caffemodel(tmp_path / "alexnet.caffemodel")
+    settings = TINY_SCNN | {
+        "model.weights": weights,
+        "model.scene_weights": weights,
+        "model.width": 16,
+        "augment.per_frame": 2,
+        "superpixels.count": 6,
+        "train.steps": 2,
+    }
+    arguments = "--config", "scnn:alexnet,no_priors", "--data", data, "--workdir", tmp_path / "run"
+    assert streetseg(*arguments, *flags(settings)) == 0
+    model = streetseg_jax.load(tmp_path / "run")
+    assert model.options.retrieval == "deep"
+    shutil.rmtree(data)
+    weights.unlink()
+    moved = streetseg_jax.load((tmp_path / "run").rename(tmp_path / "moved"))
+    np.testing.assert_array_equal(moved.predict(scene(9).image), model.predict(scene(9).image))
