@@ -36,7 +36,7 @@ def get_config() -> ConfigDict:
                 "flip": True,
                 "jitter": 1.0,
                 "rare_share": 0.5,
-                "paste_share": 0.3,
+                "paste_share": 0.15,
                 "object_balance": 0.5,
             },
             "loss": {

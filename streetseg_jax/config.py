@@ -48,7 +48,7 @@ def read_config_file(path: Path) -> dict[str, Any]:
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings by dotted key."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         nested = isinstance(value, Mapping)
         flat |= flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value}

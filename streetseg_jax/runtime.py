@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+ALLOCATOR = (-4, 0), (-1, -1), (-8, 1)  # M_MMAP_MAX, M_TRIM_THRESHOLD and M_ARENA_MAX, with values
 
 
 def silence_dependencies() -> None:
@@ -32,10 +32,8 @@ def keep_freed_memory() -> None:
     before JAX starts its threads.
     """
     if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, -1)
-        mallopt(_M_ARENA_MAX, 1)
+        for setting in ALLOCATOR:
+            ctypes.CDLL(None).mallopt(*setting)
 
 
 def cache_dir(name: str) -> Path:
@@ -59,7 +57,7 @@ def cache_compilations() -> None:
 
 @contextlib.contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Collects SIGTERM and Ctrl-C, so that the block can save first. A second Ctrl-C acts at once."""
+    """Collects SIGTERM and Ctrl-C, so the block can save first. A second Ctrl-C acts at once."""
     received: list[int] = []
     is_main = threading.current_thread() is threading.main_thread()
     before = {n: signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM) if is_main}

@@ -75,7 +75,7 @@ def benchmark(
     as_json: bool = False,
     options: Options | None = None,
 ) -> dict[str, Any]:
-    """Print and return timings for frames of `size`, (width, height), with the network at that size."""
+    """Print and return timings with the network running at `size`, (width, height)."""
     (width, height), options = size, options or Options()
     check_size(height, width, "--size")
     if min(batch, repeats, width) < 1:

@@ -53,9 +53,8 @@ def _find(
             "cannot tell its miss rate. Choose another --split or --data."
         )
     if not holding:
-        raise UserError(
-            f"{dataset.name} {split} holds no protected object ({', '.join(model.labels.protected_names)})."
-        )
+        names = ", ".join(model.labels.protected_names)
+        raise UserError(f"{dataset.name} {split} holds no protected object ({names}).")
     conformal.check_enough(len(holding), miss_rate)
 
     def critical_biases(entry: Entry) -> list[list[float]]:

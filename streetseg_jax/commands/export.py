@@ -119,8 +119,9 @@ def _check_accuracy(
     iou = [s["mean_iou"] for s in scores]
     missed = [s["protected"] and s["protected"]["miss_rate"] for s in scores]
     print(
-        f"On {dataset.name} val: {np.mean(changed):.2%} of pixels changed, mIoU {percent(iou[0])} -> "
-        f"{percent(iou[1])}, people missed {percent(missed[0])} -> {percent(missed[1])}"
+        f"On {dataset.name} val: {np.mean(changed):.2%} of pixels changed, "
+        f"mIoU {percent(iou[0])} -> {percent(iou[1])}, "
+        f"people missed {percent(missed[0])} -> {percent(missed[1])}"
     )
     if max(iou[0] - iou[1], (missed[1] or 0) - (missed[0] or 0)) > _ALLOWED_LOSS and not allow_loss:
         raise UserError(

@@ -28,7 +28,8 @@ def _is_video(path: Path) -> bool:
 
 def name_inputs(inputs: Sequence[PathLike]) -> dict[str, Path]:
     """Each input file by the name of its outputs: its path below its folder, less the suffix."""
-    suffixes, found = images.image_suffixes() | video.VIDEO_SUFFIXES, {}
+    suffixes = images.image_suffixes() | video.VIDEO_SUFFIXES
+    found: dict[Path, str] = {}
     for given in map(Path, inputs):
         if not given.exists():
             raise UserError(f"There is no file or folder {given}.")

@@ -168,14 +168,12 @@ def sweep(
         *(f"--{key}={value}" for key, value in flags.items() if value is not None),
     ]
     left = [trial for trial in trials if job.state(trial) != "finished"]
-    left.sort(
-        key=lambda trial: trial.trains_as != trial.index
-    )  # no device waits for another's model
+    # Those that train go first, so that no device waits for another's model.
+    left.sort(key=lambda trial: trial.trains_as != trial.index)
     processes.run_each(arguments, [trial.index for trial in left], devices, job.ended)
     rows = job.summarize()
-    print(
-        f"{text_table(summary.HEADER, map(summary.as_text, rows))}\nSummary: {job.folder / 'summary.html'}"
-    )
+    print(text_table(summary.HEADER, map(summary.as_text, rows)))
+    print(f"Summary: {job.folder / 'summary.html'}")
     if failed := [f"{t.folder} {job.state(t)}" for t in trials if job.state(t) != "finished"]:
         raise UserError(
             f"{len(failed)} of {len(trials)} trials did not finish:\n" + "\n".join(failed)

@@ -48,7 +48,7 @@ def _labels(config: Settings, dataset: Dataset) -> LabelSpace:
     return labels.protecting(config["data"]["protected"]) if config["data"]["protected"] else labels
 
 
-def _read(config: Settings, dataset: Dataset) -> tuple[TrainingData, Split]:
+def read_training_data(config: Settings, dataset: Dataset) -> tuple[TrainingData, Split]:
     """The training data and the val split, with every file of both checked."""
     labels, split, val = _labels(config, dataset), dataset.split("train"), dataset.split("val")
     if config["data"]["holdout"] and "holdout" not in dataset.splits:
@@ -75,7 +75,7 @@ def _first_weights(
     return transfer(source, fresh, labels, init), source.card.trained_on
 
 
-def _trainer(
+def make_trainer(
     config: Settings, data: TrainingData, plan: Plan, weights: Arrays, init: str | None
 ) -> Trainer:
     settings, training = config["optimizer"], config["train"]
@@ -128,7 +128,8 @@ def train(
         raise UserError(f"--minutes must be positive, not {minutes}.")
     if minutes and "train.steps" in (overrides or {}):
         raise UserError("Give --minutes or --config.train.steps, not both.")
-    run, start_from = RunDirectory(workdir or default_workdir(config, data)), init and str(init)
+    run = RunDirectory(workdir or default_workdir(config, data))
+    start_from = str(init) if init else None
     asked = {"minutes": minutes, "init": start_from}
     runtime.cache_compilations()
     with contextlib.ExitStack() as stack:
@@ -143,7 +144,7 @@ def train(
         if data is None:
             say("No --data given: training briefly on generated street scenes.")
         dataset = open_data(data or "generated").for_training(settings["data"]["holdout"])
-        training_data, val = _read(settings, dataset)
+        training_data, val = read_training_data(settings, dataset)
         labels, method = training_data.labels, method_of(settings)
         source = {"name": dataset.name, "fingerprint": training_data.survey.fingerprint}
         if card:
@@ -157,7 +158,7 @@ def train(
             weights, inherited = _first_weights(settings, labels, start_from)
             start, items = Record(0, 0, 0.0, None), {"weights": weights}
         plan = card.plan if card else method.plan(settings, training_data, minutes)
-        trainer = _trainer(settings, training_data, plan, items["weights"], start_from)
+        trainer = make_trainer(settings, training_data, plan, items["weights"], start_from)
         if card:
             say(f"Resuming from step {start.step} of {plan.steps} in {run.path}")
             assets = run.assets()

@@ -41,7 +41,7 @@ def _read(entry: Entry, classes: int) -> _Frame | str:
     small = Image.fromarray(example.image).resize((32, 24), Image.Resampling.BOX, reducing_gap=1.0)
     thumbnail = np.asarray(small.convert("L"), np.float32).ravel()
     thumbnail -= thumbnail.mean()
-    thumbnail /= max(np.linalg.norm(thumbnail), 1e-6)
+    thumbnail /= max(float(np.linalg.norm(thumbnail)), 1e-6)
     counts = np.array(Image.fromarray(example.label).histogram()[:classes])
     return _Frame(entry.name, pixel_digest(example.image), example.label.shape, counts, thumbnail)
 

@@ -74,7 +74,7 @@ class CropSampler:
         epoch, place = divmod(position, len(self.frames))
         index, target = _epoch_order(self.seed, epoch, len(self.frames))[place], None
         if rng.random() < settings.rare_share and len(self.rare):
-            target = rng.choice(self.rare)
+            target = int(rng.choice(self.rare))
             odds = np.sqrt(self.survey.counts[:, target])
             index = rng.choice(len(odds), p=odds / odds.sum())
         example = self.frames[index]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from streetseg_jax.data import known, pairing
 from streetseg_jax.data.classes import find_classes
-from streetseg_jax.data.dataset import Dataset, Entry, FilePair
+from streetseg_jax.data.dataset import Dataset, Entry, FilePair, Split
 from streetseg_jax.data.description import read_description
 from streetseg_jax.data.images import image_suffixes
 from streetseg_jax.data.labels import VOID
@@ -81,11 +81,11 @@ def _assign_splits(
 ) -> str:
     """Set each photo's split, and say how. A photo that no list names gets none."""
     photos = [*(match.photo for match in matches), *alone]
-    if is_camvid and all(known.camvid_split(match.name) for match in matches):
-        if not all("annot" in "".join(match.mask.folders) for match in matches):
-            for photo in photos:
-                photo.split = known.camvid_split(photo.base) or ""
-            return "CamVid's standard splits, rebuilt from the frame names."
+    is_segnets = all("annot" in "".join(match.mask.folders) for match in matches)
+    if is_camvid and not is_segnets and all(known.camvid_split(m.name) for m in matches):
+        for photo in photos:
+            photo.split = known.camvid_split(photo.base) or ""
+        return "CamVid's standard splits, rebuilt from the frame names."
     if any(match.photo.split for match in matches):
         for photo in photos:
             photo.split = photo.split or "train"
@@ -132,7 +132,7 @@ def read_folder(root: Path) -> Dataset:
     if not matches:
         roles = collections.Counter(file.role for file in files)
         raise UserError(
-            f"Found no photo with a mask in {root} ({roles['photo']} photos, {roles['mask']} masks). "
+            f"No photo in {root} has a mask ({roles['photo']} photos, {roles['mask']} masks). "
             "Their names must match apart from a suffix such as _mask. If the folders were "
             'mistaken, name them in streetseg.toml: images = "..." and masks = "...".'
         )
@@ -157,8 +157,8 @@ def read_folder(root: Path) -> Dataset:
             ].append(photo.path)
     example = matches[0].photo.path.relative_to(root), matches[0].mask.path.relative_to(root)
     reasons = [f"Paired by name, as in {example[0]} and {example[1]}.", classes.reason, how]
-    ordered = {name: splits[name] for name in ("train", "val", "test") if name in splits}
+    ordered: dict[str, Split] = {s: splits[s] for s in ("train", "val", "test") if s in splits}
     name = root.resolve().name
     return Dataset(
-        name, classes.kind, reasons, classes.labels, {**ordered}, {**unlabelled}, faults, remarks
+        name, classes.kind, reasons, classes.labels, ordered, {**unlabelled}, faults, remarks
     )

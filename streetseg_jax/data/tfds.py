@@ -123,7 +123,7 @@ def read_tfds(name: str) -> Dataset:
     ]
     if not all(keys):
         raise UserError(
-            f"tfds:{name} needs image features named {_PHOTO_KEYS} and {_MASK_KEYS}, not {pictures}."
+            f"tfds:{name} needs images named {_PHOTO_KEYS} and {_MASK_KEYS}, not {pictures}."
         )
     records = {split: _Records(builder, split) for split in builder.info.splits}
     own = (builder.info.metadata or {}).get("streetseg")

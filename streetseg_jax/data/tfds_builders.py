@@ -70,7 +70,7 @@ class StreetScenes(tfds.core.GeneratorBasedBuilder):
 
 
 class Camvid(StreetScenes):
-    """CamVid at 480x360 with 11 classes, by Brostow, Fauqueur, Shotton and Cipolla. Non-commercial."""
+    """CamVid with 11 classes, by Brostow, Fauqueur, Shotton and Cipolla. Non-commercial."""
 
     SOURCE = "camvid"
 

@@ -26,9 +26,9 @@ class Frame:
 class Video:
     frames: Iterator[Frame]
     count: int | None  # where the file states it
-    rate: Fraction
-    time_base: Fraction
-    pixel_aspect: Fraction | None
+    rate: Any  # these three are rationals, of a type that depends on PyAV's version
+    time_base: Any
+    pixel_aspect: Any
 
 
 @contextlib.contextmanager
@@ -81,7 +81,7 @@ def write_video(path: Path, like: Video) -> Iterator[Callable[[Frame], None]]:
         codec = stream.codec_context
         codec.pix_fmt, codec.time_base, stream.time_base = "yuv420p", like.time_base, like.time_base
         size: list[int] = []
-        durations: dict[int, int] = {}
+        durations: dict[int | None, int] = {}
 
         def mux(picture: Any) -> None:
             for packet in stream.encode(picture):

@@ -50,8 +50,8 @@ def _bias(add: Builder, logits: str, rule: Rule, classes: int, radius: int) -> s
             add("ReduceMax", add("Gather", logits, np.flatnonzero(which), axis=1), [1])
             for which in (is_protected, ~is_protected)
         )
-        window = {"kernel_shape": [2 * radius + 1] * 2, "pads": [radius] * 4}
-        best = add("MaxPool", add("Sub", inside, outside), **window)
+        lead = add("Sub", inside, outside)
+        best = add("MaxPool", lead, kernel_shape=[2 * radius + 1] * 2, pads=[radius] * 4)
         shift = add("Add", shift, add("Mul", add("Min", best, 0.0), rules.NEAR_PENALTY))
     return add("Add", logits, add("Mul", shift, is_protected.astype(np.float32)[:, None, None]))
 

@@ -20,7 +20,7 @@ Range = tuple[float, float]
 
 
 def measure_ranges(output: Node, frames: Iterable[np.ndarray]) -> dict[Node, Range]:
-    """Each map's lowest and highest value, averaged over frames so that one outlier costs little."""
+    """Each map's lowest and highest value, averaged over frames so that outliers cost little."""
     model, names = onnx_graph.float_network(output)
     add = Builder("range/")
     ends = [

@@ -15,7 +15,8 @@ RESAMPLES = 2000
 
 def blocks_of(names: Sequence[str]) -> np.ndarray:
     """Each frame's block: up to about sqrt(frames) neighbours of one sequence."""
-    length, blocks = max(1, round(len(names) ** 0.5)), []
+    length = max(1, round(len(names) ** 0.5))
+    blocks: list[int] = []
     for _, run in itertools.groupby(names, sequence_of):
         first = blocks[-1] + 1 if blocks else 0
         blocks += [first + place // length for place, _ in enumerate(run)]

@@ -85,8 +85,8 @@ def _by_class(results: Mapping[str, Metrics]) -> Html:
 def render_comparison(results: Mapping[str, Metrics], rows: list[Row], blocks: int) -> bytes:
     protocol = next(iter(results.values()))["protocol"]
     intro = (
-        f"95% intervals from {RESAMPLES} paired resamples of {blocks} blocks of neighbouring frames. "
-        "They cover the choice of frames, and not the seed of training."
+        f"95% intervals from {RESAMPLES} paired resamples of {blocks} blocks of neighbouring "
+        "frames. They cover the choice of frames, and not the seed of training."
     )
     models = [[name, m["protocol"]["method"]] for name, m in results.items()]
     parts = [

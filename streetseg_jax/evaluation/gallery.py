@@ -9,7 +9,7 @@ import numpy as np
 
 from streetseg_jax.data.dataset import Example
 from streetseg_jax.data.images import resize_image, resize_label
-from streetseg_jax.recall.objects import Region
+from streetseg_jax.recall.objects import Box, Region
 
 _KEPT = {"typical": 3, "worst": 4, "missed": 12, "false_alarms": 12}
 
@@ -26,7 +26,7 @@ class Exhibit:
 
     def views(self, height: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Photo, truth and prediction at a height: whole, or a square around the region."""
-        window = np.s_[:, :]
+        window: Box = np.s_[:, :]
         if self.region:
             box, shape = self.region.box, self.prediction.shape
             side = min(*shape, max(shape[0] // 6, *(int(1.6 * (s.stop - s.start)) for s in box)))

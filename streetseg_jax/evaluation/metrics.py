@@ -71,7 +71,7 @@ def at_miss_rate(curve: list[dict[str, Any]], miss_rate: float) -> dict[str, flo
 
 
 def _instance_iou(tally: Tally, labels: LabelSpace, sizes: Mapping[str, float]) -> np.ndarray:
-    """Each instance counts as one of its class's average size: the official size, or the split's."""
+    """Each instance counts as one of its class's average size: the official or the split's."""
     count, area, summed_recall = tally.sums["instances"]
     average = np.array(
         [sizes.get(n, a) for n, a in zip(labels.names, ratio(area, count), strict=True)]
@@ -121,7 +121,8 @@ def headline(metrics: Mapping[str, Any]) -> str:
     protocol, people = metrics["protocol"], metrics["protected"]
     lines = [
         f"{protocol['data']} {protocol['split']}, {protocol['frames']} frames: "
-        f"mIoU {percent(metrics['mean_iou'])}, mean class {percent(metrics['mean_class_accuracy'])}, "
+        f"mIoU {percent(metrics['mean_iou'])}, "
+        f"mean class {percent(metrics['mean_class_accuracy'])}, "
         f"per pixel {percent(metrics['pixel_accuracy'])}"
     ]
     if people and people["objects"]:
@@ -141,10 +142,8 @@ def caveats(protocol: Mapping[str, Any]) -> list[str]:
         lines.append(
             f"Calibrated on {calibration['data']} to miss {percent(calibration['miss_rate'])}%."
         )
-    if protocol["frames_trained_on"]:
-        lines.append(
-            f"Not a held-out score: the model was trained on {protocol['frames_trained_on']} of these frames."
-        )
+    if seen := protocol["frames_trained_on"]:
+        lines.append(f"Not a held-out score: the model was trained on {seen} of these frames.")
     return lines
 
 

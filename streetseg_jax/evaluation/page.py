@@ -18,7 +18,8 @@ h1{font-size:1.5em}h2{font-size:1.15em;margin-top:2em;border-bottom:1px solid #d
 th,td{padding:3px 9px;text-align:right;border-bottom:1px solid #e8ebf0;white-space:nowrap}
 th:first-child,td:first-child,.text td{text-align:left}.text td+td{white-space:normal}
 .tiles{display:grid;grid-template-columns:repeat(auto-fit,minmax(140px,1fr));gap:8px}
-.tiles div{background:#f1f4f9;border-radius:6px;padding:8px 12px}.tiles b{display:block;font-size:1.6em}
+.tiles div{background:#f1f4f9;border-radius:6px;padding:8px 12px}
+.tiles b{display:block;font-size:1.6em}
 .grid{display:grid;grid-template-columns:repeat(auto-fill,minmax(min(var(--cell),100%),1fr));gap:12px}
 figure{margin:0 0 10px}figcaption{font-size:.85em;color:#556}img,svg{width:100%;display:block}
 svg text{font-size:12px;fill:#445}.note{background:#fff4d6;padding:8px 12px;border-radius:6px}

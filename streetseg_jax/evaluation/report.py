@@ -67,7 +67,7 @@ def _confusion(metrics: Metrics, labels: LabelSpace) -> Html:
 
 def miss_curve(curve: Sequence[Metrics], x: str = "false_alarms_per_frame") -> list[charts.Point]:
     """The useful part of a curve: it ends once nearly all are found, or as blobs start to merge."""
-    points = []
+    points: list[charts.Point] = []
     for before, point in zip([curve[0], *curve], curve, strict=False):
         alarms = point["false_alarms_per_frame"]
         if len(points) > 4 and (before["miss_rate"] < 0.005 or alarms > 15):
@@ -94,7 +94,7 @@ def _people(people: Metrics, mean_iou: float) -> Html:
     figures.append(charts.bar_chart(names, counts, "By size, at 480x360"))
     intro = (
         "An object is found when half of its pixels get a protected class. A false alarm is a "
-        "predicted object that overlaps no true one. The curves vary a bias on the protected classes."
+        "predicted object that overlaps no true one. Curves vary a bias on the protected classes."
     )
     return page.section(title, intro, page.grid(figures, 320))
 
@@ -122,7 +122,8 @@ def _galleries(gallery: Gallery, labels: LabelSpace) -> list[Html]:
 def training_curves(rows: Sequence[Metrics]) -> Html:
     """The loss, averaged into at most 100 points, and the scores on val."""
     blocks = np.array_split(np.array([(r["step"], r["loss"]) for r in rows]), min(len(rows), 100))
-    figures = [charts.line_chart({"loss": [tuple(b.mean(0)) for b in blocks]}, "step", "loss")]
+    means = [(float(block[:, 0].mean()), float(block[:, 1].mean())) for block in blocks]
+    figures = [charts.line_chart({"loss": means}, "step", "loss")]
     if scored := [(r["step"], 100 * r["val_mean_iou"]) for r in rows if "val_mean_iou" in r]:
         figures.append(charts.line_chart({"val": scored}, "step", "mIoU on a sample of val"))
     return page.section("Training", "", page.grid(figures, 320))

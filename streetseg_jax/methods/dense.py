@@ -83,7 +83,7 @@ def make_network(config: Settings, labels: LabelSpace) -> nn.Module:
 
 
 def plan(config: Settings, data: TrainingData, minutes: float | None) -> Plan:
-    """The paper's recipe for the data. A short budget on a CPU buys more steps of smaller batches."""
+    """The paper's recipe for the data. A short budget on a CPU gets smaller batches."""
     height = config["data"]["height"] or min(max(data.survey.median_height, 8), MAX_HEIGHT)
     Options(height=height)  # checks its range
     epochs, share = _RECIPES.get(data.kind, (0, 0.6))

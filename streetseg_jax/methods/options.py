@@ -78,7 +78,8 @@ class Options:
                 raise UserError(
                     f"'{name}' does not apply to a model of the {card.config['method']} method."
                 )
-        own = {"spread": "near", "bias": 0.0, "protect": card.labels.protected_names}
+        own: dict[str, Any] = {"spread": "near", "bias": 0.0}
+        own["protect"] = card.labels.protected_names
         if is_dense:
             own |= {"height": card.plan.height, "flip": False, "scales": [1.0]}
         own |= card.config["predict"]
@@ -91,7 +92,8 @@ class Options:
                 "protect": calibration.protected,
             }
         given = {k: v for k, v in dataclasses.asdict(self).items() if v is not None}
-        resolved = Options(**own | given | {"calibrated": calibration is not None})
+        own |= given | {"calibrated": calibration is not None}
+        resolved = Options(**own)
         if calibration:
             used = resolved.scoring() | {"checkpoint": card.step, "bias": resolved.bias}
             made = calibration.options | {"checkpoint": calibration.step, "bias": calibration.bias}

@@ -76,7 +76,7 @@ class Predictor:
         return _each_frame(lambda frame: full_probabilities(self.logits(frame), frame.shape), rgb)
 
     def objects(self, rgb: np.ndarray) -> list[dict[str, Any]]:
-        """One frame's protected objects: class, box (left, top, right, bottom), area, confidence."""
+        """A frame's protected objects: class, box (left, top, right, bottom), area, confidence."""
         logits = self.logits(_checked(rgb))
         return self.describe_objects(logits, self.decide(logits, np.shape(rgb)))
 

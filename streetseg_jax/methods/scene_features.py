@@ -1,4 +1,4 @@
-"""Deep features of a whole frame, for retrieval. Their network is frozen and stored with the bank."""
+"""Deep features of a whole frame, for retrieval. Their frozen network is stored with the bank."""
 
 import functools
 from collections.abc import Callable

@@ -44,7 +44,7 @@ def pooled_bias(criticals: Sequence[Sequence[float]], miss_rate: float) -> float
 def _allow_to_miss(values: np.ndarray, weights: np.ndarray, allowance: float) -> float:
     hardest_first = np.argsort(-values)
     given_up = np.searchsorted(np.cumsum(weights[hardest_first]), allowance + 1e-9, "right")
-    return float(values[hardest_first[min(given_up, len(values) - 1)]]) + _MARGIN
+    return float(values[hardest_first[min(int(given_up), len(values) - 1)]]) + _MARGIN
 
 
 def harder_copy(rgb: np.ndarray, working_height: int) -> np.ndarray:

@@ -82,7 +82,7 @@ class Truth:
 
     def missed(self, predicted: np.ndarray) -> list[bool]:
         """For each object, whether less than half of it lies in the predicted mask."""
-        return [2 * np.count_nonzero(o.of(predicted)) < o.area for o in self.objects]
+        return [2 * int(np.count_nonzero(o.of(predicted))) < o.area for o in self.objects]
 
     def false_alarms(self, predicted: np.ndarray) -> list[Region]:
         """Predicted components of an object's size that overlap no protected pixel."""

@@ -9,7 +9,7 @@ import numpy as np
 
 PRIOR_FLOOR = 1e-5
 NEAR_RADIUS = 4 / 90  # of the height
-NEAR_PENALTY = 1.0
+NEAR_PENALTY = 3.0
 
 
 def location_priors(counts: np.ndarray, frames: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Run trials as child processes, so that a crash ends one trial and each can have its own device."""
+"""Run trials as child processes, so that a crash ends one trial and each has its own device."""
 
 import collections
 import subprocess
@@ -30,9 +30,8 @@ def run_each(
             while waiting and free and not signals:
                 index, device = waiting.popleft(), free.popleft()
                 command, environment = runtime.own_command(*arguments, "--index", index)
-                child = subprocess.Popen(
-                    command, env=environment | (_only(device) if device else {})
-                )
+                environment.update(_only(device) if device else {})
+                child = subprocess.Popen(command, env=environment)
                 running[child] = index, device
             time.sleep(0.1)
             if signals and not stopping:

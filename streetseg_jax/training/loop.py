@@ -44,7 +44,9 @@ class Trainer:
             optimizer[f"leaf{index}"] if optimizer else np.zeros(leaf.shape, leaf.dtype)
             for index, leaf in enumerate(shapes)
         ]
-        state = TrainState(tree["params"], tree["batch_stats"], structure.unflatten(leaves))
+        state = TrainState(
+            tree["params"], tree["batch_stats"], jax.tree.unflatten(structure, leaves)
+        )
         # Placed like the step's own results, the first state needs no compilation of its own.
         return self._replicate(state, np.zeros(jax.local_device_count()))
 
@@ -73,7 +75,8 @@ class Trainer:
 
     def seconds_per_step(self, weights: Arrays, patience: float) -> float:
         """Time real steps, input pipeline included, on a state that is then thrown away."""
-        state, marks = self.state(weights), []
+        state = self.state(weights)
+        marks: list[float] = []
         with contextlib.closing(self.batches(0, 300)) as batches:
             for number, batch in enumerate(batches):
                 enough = len(marks) > 3 and marks[-1] - marks[1] > patience

@@ -51,7 +51,8 @@ class RunDirectory:
             lock.acquire(blocking=False)
         except filelock.Timeout as error:
             raise UserError(
-                f"Another process is training or calibrating in {self.path}. Wait, or choose another --workdir."
+                f"Another process is training or calibrating in {self.path}. "
+                "Wait, or choose another --workdir."
             ) from error
         try:
             yield

@@ -80,7 +80,7 @@ def gradients(
 def make_step(
     task: Task, optimizer: optax.GradientTransformation, seed: int, freeze_batch_norm: bool = False
 ) -> Callable[..., Any]:
-    """step((state, number, rate), (batch, stop)) -> (state, loss, whether any host wants to stop)."""
+    """step((state, number, rate), (batch, stop)) -> (state, loss, whether any host stops)."""
 
     def step(shared: tuple[TrainState, Any, Any], mapped: tuple[Batch, Any]) -> tuple[Any, ...]:
         (state, number, rate), (batch, stop) = shared, mapped
