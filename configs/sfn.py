@@ -124,16 +124,12 @@ SWEEPS: dict[str, Any] = {
         "seed": [0, 1],
     },
     "recall": [
-        {"presets": presets, "seed": seed} | changes
-        for presets, changes in [
-            ("plain_loss", {}),
-            ("plain_loss,importance_aware", {}),
-            ("plain_loss,graph_classifier", {}),
-            ("plain_loss,maximum_likelihood", {}),
-            ("plain_loss,maximum_likelihood", {"predict.softening": 0.9}),
-            ("", {}),
-        ]
-        for seed in (0, 1)
+        {"presets": "plain_loss"},
+        {"presets": "plain_loss,importance_aware"},
+        {"presets": "plain_loss,graph_classifier"},
+        {"presets": "plain_loss,maximum_likelihood"},
+        {"presets": "plain_loss,maximum_likelihood", "predict.softening": 0.9},
+        {"presets": ""},
     ],
     "people": {"augment.paste_share": [0.0, 0.3], "augment.object_balance": [0.0, 0.5]},
     "learning_rate": {"optimizer.learning_rate": [1e-3, 2.5e-3], "seed": [0, 1]},
