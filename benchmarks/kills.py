@@ -15,7 +15,7 @@ from streetseg_jax import runtime
 from streetseg_jax.methods.loading import read_model
 from streetseg_jax.training.run_directory import RunDirectory
 
-_SETTINGS = "model.encoder=resnet10 model.width=32 data.crop=48 train.checkpoint_every=10"
+_SETTINGS = "model.encoder=tiny model.width=32 data.crop=48 train.checkpoint_every=10"
 
 
 def rows(run: Path) -> list[tuple[int, float]]:

@@ -32,7 +32,7 @@ def get_config() -> ConfigDict:
                 "per_frame": 192,  # superpixels drawn from each frame of a batch
                 "jitter": 1.0,
             },
-            "loss": {"class_weight_power": 0.0},  # of 1 / ln(1.02 + share); 0: none
+            "loss": {"class_weight_power": 0.5},  # of 1 / ln(1.02 + share); 0: none
             "optimizer": {
                 "kind": "adamw",  # muon, adam, sgd
                 "learning_rate": 2e-3,
@@ -52,9 +52,9 @@ def get_config() -> ConfigDict:
                 "validations": 2,
             },
             "predict": {  # These need no retraining.
-                "mrf_lambda": 0.5,
+                "mrf_lambda": 0.03,
                 "neighbours": 50,
-                "edge_weight": "literal",  # decreasing, hard
+                "edge_weight": "decreasing",  # literal, hard
                 "retrieval": "auto",  # deep where there are weights for it, else handcrafted
             },
         }

@@ -12,7 +12,7 @@ def get_config() -> ConfigDict:
             "seed": 0,
             "model": {
                 "network": "sfn",  # or erf_pspnet
-                "encoder": "resnet18",  # resnet34, mobilenetv2, or resnet10 (no ImageNet weights)
+                "encoder": "resnet18",  # resnet34, mobilenetv2; from scratch also resnet10, tiny
                 "weights": "imagenet",  # "none", or a safetensors file with timm's names
                 "block": "early_merge",  # late_merge, erf, swiftnet
                 "width": 128,

@@ -1,6 +1,7 @@
 """The command line: arguments and error printing. Each command is imported only when it runs."""
 
 import argparse
+import gc
 import importlib
 import os
 import sys
@@ -208,10 +209,12 @@ def main(arguments: Sequence[str]) -> int:
 def run() -> NoReturn:
     """The program's entry point."""
     runtime.keep_freed_memory()
+    gc.set_threshold(20_000)  # imports make many objects and no garbage
     for stream in (sys.stdout, sys.stderr):  # a file name must not be able to break a message
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = main(sys.argv[1:])
     if status and {"--distributed", "--coordinator"} & {w.split("=")[0] for w in sys.argv}:
         sys.stdout.flush()
         os._exit(status)  # a clean exit would wait for the other hosts
+    gc.freeze()  # the exit need not collect
     sys.exit(status)

@@ -12,7 +12,7 @@ from streetseg_jax.data.known import CAMVID
 
 # Small networks and frames. Tests that share these settings share their compilations.
 TINY_SFN = {
-    "model.encoder": "resnet10",
+    "model.encoder": "tiny",
     "model.weights": "none",
     "model.width": 16,
     "model.block": "swiftnet",
@@ -25,7 +25,7 @@ TINY_SFN = {
     "train.validations": 0,
 }
 TINY_SCNN = {
-    "model.encoder": "resnet10",
+    "model.encoder": "tiny",
     "model.weights": "none",
     "model.width": 32,
     "superpixels.count": 40,

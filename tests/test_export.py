@@ -53,7 +53,7 @@ def test_a_calibrated_onnx_file_runs_in_plain_onnx_runtime(sfn_copy, scenes, tmp
 def test_int8_is_small_and_checked(sfn_run, scenes, tmp_path, name, refused):
     assert "--data" in refused("export", "--model", sfn_run, "--out", tmp_path / name, "--int8")
     result = export(tmp_path / name, sfn_run, scenes, int8=True, allow_loss=True)
-    assert 0 < result["pixels_changed"] < 0.05 and (tmp_path / name).stat().st_size < 7e6
+    assert 0 < result["pixels_changed"] < 0.05 and (tmp_path / name).stat().st_size < 1.2e6
 
 
 def test_a_file_that_loses_accuracy_is_not_written(sfn_run, scenes, tmp_path, refused, monkeypatch):

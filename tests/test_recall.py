@@ -34,7 +34,6 @@ def test_one_pass_gives_what_each_bias_would(seed):
     logits = rng.normal(0, 2, (12, 16, 11)).astype(np.float32)
     logits[..., 9:] -= 3
     near, size = rules.hold_back_far_pixels(logits, (9, 10)), (48, 64)
-    np.testing.assert_array_equal(near.argmax(-1), logits.argmax(-1))
     candidates, truth = (
         decision.candidates(near, size, (9, 10)),
         Truth(scene(seed).label, None, (9, 10)),
@@ -52,6 +51,14 @@ def test_one_pass_gives_what_each_bias_would(seed):
         assert truth.count_false_alarms(mask) == len(truth.false_alarms(mask))
         before = mask
     assert before.all()
+
+
+def test_the_near_rule_holds_back_a_speck_and_not_a_person():
+    logits = np.zeros((90, 120, 2), np.float32)
+    logits[..., 0] = 2
+    logits[40:47, 20:23, 1] = logits[40, 90, 1] = 3
+    lowered = (logits - rules.hold_back_far_pixels(logits, [1]))[..., 1]
+    assert not lowered[36:51, 14:29].any() and lowered[40, 90] > 5 and lowered[0, 0] == 6
 
 
 def test_the_decision_is_the_same_across_tiles_and_for_many_classes():
@@ -120,7 +127,7 @@ def test_written_labels_meet_the_calibrated_rate(sfn_copy, scenes, tmp_path, mon
         with pytest.raises(UserError, match="--uncalibrated"):
             streetseg_jax.load(sfn_copy, **change)
     assert streetseg("calibrate", "--model", sfn_copy, "--remove") == 0
-    assert streetseg_jax.load(sfn_copy).bias == 0
+    assert streetseg_jax.load(sfn_copy).bias is None
 
 
 def test_a_failed_calibration_leaves_the_model_as_it_was(

@@ -43,6 +43,8 @@ def test_a_class_table_reads_alike_however_it_is_saved(tmp_path, text, saving):
         ("0,road\n1,car".encode("utf-16"), "UTF-8"),
         (b"0,road\n0,car", "line 2"),
         (b"road,1,2,3\ncar,1,2", "line 2"),
+        (b"road:1,x,3::\ncar:4,5,6::", "line 1"),
+        (b"id,name\n#REF!,road\n1,car", "line 2"),
         (b"", "no class"),
     ],
 )

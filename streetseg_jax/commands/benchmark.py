@@ -83,9 +83,8 @@ def benchmark(
     stored = read_model(model, options.checkpoint)
     is_dense, calibration = stored.card.config["method"] != "scnn", stored.card.calibration
     if calibration and options.calibrated:  # the same work, at another height than it was made for
-        options = dataclasses.replace(
-            options, calibrated=False, bias=options.bias or calibration.bias
-        )
+        bias = calibration.bias if options.bias is None else options.bias
+        options = dataclasses.replace(options, calibrated=False, bias=bias)
     if is_dense:
         options = dataclasses.replace(options, height=options.height or height)
     rgb = generate_scene(0, height, width).image

@@ -22,6 +22,8 @@ _COLUMNS = {
     "colour": "color colour rgb colorrgb hex colorhex",
 }
 _HEADINGS = {word: column for column, words in _COLUMNS.items() for word in words.split()}
+# A hex colour and a spreadsheet's #N/A or #REF! are no comments.
+_COMMENT = re.compile(r'#(?![0-9a-fA-F]{6}\b|N/A|[A-Z/0]+[!?])|"?sep=')
 _NUMBER = re.compile(r"-?[0-9]+(\.0*)?")
 
 
@@ -47,7 +49,7 @@ def read_lines(path: Path) -> list[str]:
 
 def _cells(line: str) -> list[str]:
     """A line's non-empty cells, whichever separator it uses."""
-    labelmap = re.fullmatch(r"([^:]+):\s*((?:[0-9]+\W+){2}[0-9]+)?\s*:[^:]*:[^:]*", line)
+    labelmap = re.fullmatch(r'"?([^:]+):\s*((?:[0-9]+\W+){2}[0-9]+)?\s*:[^:]*:[^:]*', line)
     if labelmap:
         return [labelmap[1].strip(), *re.findall("[0-9]+", labelmap[2] or "")]
     bare = re.sub(r'"[^"]*"', "", line)
@@ -89,7 +91,7 @@ def read_class_table(path: Path) -> list[ClassRow]:
     lines = [
         (number, cells)
         for number, line in enumerate(read_lines(path), 1)
-        if not re.match(r"#(?![0-9a-fA-F]{6}\b)|\"?sep=", line) and (cells := _cells(line))
+        if not _COMMENT.match(line) and (cells := _cells(line))
     ]
     numeric = [any(_numbers(cell) is not None for cell in cells) for _, cells in lines]
     first = numeric.index(True) if any(numeric) else 0
@@ -100,6 +102,9 @@ def read_class_table(path: Path) -> list[ClassRow]:
         if not numeric[index] and (sum(map(bool, columns)) > 1 or columns == ["name"]):
             header, first = columns, index + 1
             break
+    for number, cells in lines[:first]:
+        if cells[-1].endswith("::"):
+            raise UserError(f"{path}, line {number}: expected name:red,green,blue::")
     lines = lines[first:]  # what stands above the header or the first numbers is a title
     if len(lines) == 1 and not any(numeric):
         lines = [(lines[0][0], [cell]) for cell in lines[0][1]]

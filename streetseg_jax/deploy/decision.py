@@ -28,8 +28,10 @@ def _candidates(
     logits: jax.Array, sizes: jax.Array, origin: jax.Array, protected: tuple[int, ...]
 ) -> Candidates:
     rows, columns = (origin[axis] + jnp.arange(_TILE[axis]) for axis in (0, 1))
-    wide = interpolate(logits, 0, columns, sizes[0, 1], sizes[1, 1]).transpose(1, 2, 0)
-    wide = jax.lax.optimization_barrier(wide)  # [classes, h, tile width]
+    barrier = jax.lax.optimization_barrier  # fused with the transposition, it is 7 times slower
+    wide = barrier(interpolate(logits, 0, columns, sizes[0, 1], sizes[1, 1]))
+    # [classes, h, tile width]. Flattening it makes XLA really lay it out so.
+    wide = barrier(wide.transpose(1, 2, 0).ravel()).reshape(*logits.shape[1:], -1)
 
     def best(classes: Sequence[int]) -> tuple[jax.Array, jax.Array]:
         def challenge(leader: Any, index: Any) -> tuple[Any, None]:

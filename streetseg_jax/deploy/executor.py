@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from streetseg_jax.deploy.tracing import jit_once
 from streetseg_jax.kernels import convolution, pooling, winograd
 from streetseg_jax.kernels.pooling import Size
 from streetseg_jax.kernels.winograd import Pair
@@ -16,6 +17,7 @@ from streetseg_jax.models import ops
 from streetseg_jax.models.graph import Node, ordered
 
 _GEOMETRY = "stride", "dilation", "groups"
+_convolve = jax.jit(winograd.convolve, static_argnums=(2, 3))  # equal layers are traced once
 
 
 def map_sizes(nodes: Sequence[Node], frame: Size) -> dict[Node, Any]:
@@ -51,7 +53,7 @@ def _apply(
             x = x if extent == (1, 1) else _blank_outside(x, sizes[0], 0)
             if tile is None:
                 return ops.conv(x, **settings)
-            y = winograd.convolve(x, settings["kernel"], extent, tile)
+            y = _convolve(x, settings["kernel"], extent, tile)
             return y if settings["bias"] is None else y + settings["bias"]
         case "max_pool":
             return ops.max_pool(_blank_outside(x, sizes[0], -np.inf), **settings)
@@ -69,6 +71,10 @@ def _apply(
     return getattr(ops, node.op)(x, **settings)
 
 
+def _brief(attribute: Any) -> Any:
+    return attribute.shape if isinstance(attribute, np.ndarray) else attribute
+
+
 class GraphExecutor:
     """A network as a function from one frame to its logits.
 
@@ -79,7 +85,7 @@ class GraphExecutor:
     def __init__(self, output: Node, dtype: Any = np.float32) -> None:
         self._nodes, self._dtype = ordered(output), dtype
         self._weights: dict[tuple[Node, Pair | None], dict[str, jax.Array]] = {}
-        self._programs: dict[Pair, Callable[..., jax.Array]] = {}
+        self._programs: dict[tuple[Pair, bool], Callable[..., jax.Array]] = {}
         self._lock = threading.Lock()
 
     def _prepared(self, node: Node, tile: Pair | None) -> dict[str, jax.Array]:
@@ -98,7 +104,7 @@ class GraphExecutor:
         shape, geometry = node.attributes["kernel"].shape, [node.attributes[k] for k in _GEOMETRY]
         return convolution.choose_tile((1, *size), shape, *geometry, training=False)
 
-    def _build(self, canvas: Pair) -> Callable[..., jax.Array]:
+    def _build(self, canvas: Pair, *inputs: Any) -> Callable[..., jax.Array]:
         nodes, full = self._nodes, map_sizes(self._nodes, canvas)
         tiles = [self._tile(node, full[node]) for node in nodes]
 
@@ -112,17 +118,22 @@ class GraphExecutor:
                 maps[node] = _apply(node, inputs, [sizes[s] for s in node.inputs], own, tile)
             return maps[nodes[-1]][0].astype(jnp.float32)
 
-        return functools.partial(jax.jit(network), list(map(self._prepared, nodes, tiles)))
+        weights = list(map(self._prepared, nodes, tiles))
+        structure = [
+            (node.op, [*map(nodes.index, node.inputs)], jax.tree.map(_brief, node.attributes))
+            for node in nodes
+        ]
+        program = jit_once(network, (structure, tiles, self._dtype), weights, *inputs)
+        return functools.partial(program, weights)
 
     def __call__(self, frame: np.ndarray, canvas: Pair | None = None) -> np.ndarray:
         size = frame.shape[0], frame.shape[1]
         canvas = canvas or size
+        padded = np.pad(frame, [(0, canvas[0] - size[0]), (0, canvas[1] - size[1]), (0, 0)])
+        key, valid = (canvas, size == canvas), None if size == canvas else [*map(np.int32, size)]
         with self._lock:  # one frame at a time is fastest: each already uses every core
-            if canvas not in self._programs:
-                self._programs[canvas] = self._build(canvas)
-            if size == canvas:
-                return np.asarray(self._programs[canvas](frame, None))
-            padded = np.pad(frame, [(0, canvas[0] - size[0]), (0, canvas[1] - size[1]), (0, 0)])
-            logits = np.asarray(self._programs[canvas](padded, tuple(map(np.int32, size))))
+            if key not in self._programs:
+                self._programs[key] = self._build(canvas, padded, valid)
+            logits = np.asarray(self._programs[key](padded, valid))
         height, width = map_sizes(self._nodes, size)[self._nodes[-1]]
         return logits[:height, :width]

@@ -23,7 +23,7 @@ class Rule:
     height: int
     likelihood_bias: np.ndarray | None  # [h,w,classes]
     protected: tuple[int, ...]
-    bias: float
+    bias: float | None
     near: bool
 
 
@@ -41,16 +41,18 @@ def _scale(add: Builder, height: int) -> str:
     return size
 
 
-def _bias(add: Builder, logits: str, rule: Rule, classes: int, radius: int) -> str:
+def _bias(add: Builder, logits: str, rule: Rule, classes: int, rows: int) -> str:
     """As `rules.hold_back_far_pixels`, and then the bias."""
     is_protected = np.isin(np.arange(classes), rule.protected)
-    shift = add.constant(float(rule.bias))
+    shift = add.constant(float(rule.bias or 0))
     if rule.near:
         inside, outside = (
             add("ReduceMax", add("Gather", logits, np.flatnonzero(which), axis=1), [1])
             for which in (is_protected, ~is_protected)
         )
+        *patch, radius = rules.near_radii(rows)
         lead = add("Sub", inside, outside)
+        lead = add("AveragePool", lead, kernel_shape=[2 * r + 1 for r in patch], pads=patch * 2)
         best = add("MaxPool", lead, kernel_shape=[2 * radius + 1] * 2, pads=[radius] * 4)
         shift = add("Add", shift, add("Mul", add("Min", best, 0.0), rules.NEAR_PENALTY))
     return add("Add", logits, add("Mul", shift, is_protected.astype(np.float32)[:, None, None]))
@@ -71,9 +73,9 @@ def to_bytes(model: StoredModel, rule: Rule) -> bytes:
         planes = add.constant(rule.likelihood_bias.transpose(2, 0, 1)[None])
         logits = add("Add", logits, add.resize(planes, add.size_of(logits)))
     logits = add("Identity", logits, output="logits")
-    if rule.bias:
+    if rule.bias is not None:
         rows = len(OnnxNetwork(model.onnx)(np.zeros((rule.height, 32, 3), np.uint8)))
-        logits = _bias(add, logits, rule, len(labels), rules.near_radius(rows))
+        logits = _bias(add, logits, rule, len(labels), rows)
     add(
         "Cast",
         add("ArgMax", add.resize(logits, size), axis=1, keepdims=0),

@@ -6,11 +6,13 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import ndimage
 
 from streetseg_jax.data.dataset import Example
 from streetseg_jax.data.images import resize_image, resize_label
 from streetseg_jax.recall.objects import Box, Region
 
+_OUTLINE = np.array([255, 230, 0], np.uint8)
 _KEPT = {"typical": 3, "worst": 4, "missed": 12, "false_alarms": 12}
 
 
@@ -25,8 +27,9 @@ class Exhibit:
     region: Region | None = None
 
     def views(self, height: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Photo, truth and prediction at a height: whole, or a square around the region."""
+        """Photo, truth and prediction at a height: whole, or around the outlined region."""
         window: Box = np.s_[:, :]
+        photo = self.example.image
         if self.region:
             box, shape = self.region.box, self.prediction.shape
             side = min(*shape, max(shape[0] // 6, *(int(1.6 * (s.stop - s.start)) for s in box)))
@@ -35,7 +38,11 @@ class Exhibit:
                 for s, n in zip(box, shape, strict=True)
             )
             window = np.s_[top : top + side, left : left + side]
-        photo = self.example.image[window]
+            inside = np.zeros(shape, bool)
+            inside[box] = self.region.inside
+            outline = ndimage.binary_dilation(inside[window], iterations=1 + side // 100)
+            outline &= ~inside[window]
+            photo = np.where(outline[..., None], _OUTLINE, photo[window])
         size = height, min(max(1, round(height * photo.shape[1] / photo.shape[0])), 4 * height)
         truth, predicted = (
             resize_label(a[window], *size) for a in (self.example.label, self.prediction)

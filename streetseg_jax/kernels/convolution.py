@@ -58,7 +58,10 @@ def choose_tile(
         weights = inputs * outputs * (70 if training else 40)
         return points * (tiles * (inputs * outputs + 50 * (inputs + outputs)) + weights)
 
-    rows, columns = ([1] if k == 1 else range(k - 1, 7) for k in size)
+    # Rounding grows with the points of an axis, tile + k - 1, so those stay at 12 or fewer.
+    rows, columns = (
+        [1] if k == 1 else range(k - 1, min(6 if training else 8, 13 - k) + 1) for k in size
+    )
     best = min(((r, c) for r in rows for c in columns), key=cost)
     direct = math.prod(shape[:3]) * math.prod(size) * inputs * (outputs + 30)
     return best if cost(best) < direct else None

@@ -78,8 +78,7 @@ class Options:
                 raise UserError(
                     f"'{name}' does not apply to a model of the {card.config['method']} method."
                 )
-        own: dict[str, Any] = {"spread": "near", "bias": 0.0}
-        own["protect"] = card.labels.protected_names
+        own: dict[str, Any] = {"spread": "near", "protect": card.labels.protected_names}
         if is_dense:
             own |= {"height": card.plan.height, "flip": False, "scales": [1.0]}
         own |= card.config["predict"]

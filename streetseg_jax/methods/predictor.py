@@ -31,8 +31,8 @@ class Predictor:
         self.options = (options or Options()).resolve(self.card)
         self.labels = self.card.labels.protecting(self.options.protect or [])
         self.class_names = self.labels.names
-        self.bias = self.options.bias or 0.0
-        if self.bias and not self.labels.protected:
+        self.bias = self.options.bias  # None: the highest logit wins
+        if self.bias is not None and not self.labels.protected:
             raise UserError("A bias needs protected classes. Name them with --protect.")
         self.scorer = method_of(self.card.config).make_scorer(stored, self.options)
         self._likelihood_bias = functools.lru_cache(4)(self._make_likelihood_bias)
@@ -64,8 +64,8 @@ class Predictor:
         )
 
     def decide(self, logits: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
-        logits = self.spread_bias(logits) if self.bias else logits
-        return decision.decide(logits, size[:2], self.labels.protected, self.bias)
+        logits = logits if self.bias is None else self.spread_bias(logits)
+        return decision.decide(logits, size[:2], self.labels.protected, self.bias or 0.0)
 
     def predict(self, rgb: Any) -> Any:
         """uint8[H,W] class ids; [N,H,W] for a batch, or a list for frames of several sizes."""

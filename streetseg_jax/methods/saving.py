@@ -33,7 +33,7 @@ def onnx_bytes(model: StoredModel) -> bytes:
         if options.rule == "ml"
         else None,
         model.card.labels.protecting(options.protect or []).protected,
-        options.bias or 0.0,
+        options.bias,
         options.spread == "near",
     )
     return onnx_file.to_bytes(model, rule)

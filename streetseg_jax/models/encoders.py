@@ -24,16 +24,17 @@ class ResNet(nn.Module):
     """ResNet with basic blocks. Each stage's map is its last residual sum, before the ReLU."""
 
     depths: tuple[int, ...]
+    width: int = 64
 
     @nn.compact
     def __call__(self, rgb: Map) -> list[Map]:
-        x = BatchNorm(name="bn1")(Conv(64, (7, 7), 2, name="conv1")(normalize(rgb)))
+        x = BatchNorm(name="bn1")(Conv(self.width, (7, 7), 2, name="conv1")(normalize(rgb)))
         x = ops.max_pool(x)  # The ReLU commutes with it, and has a quarter of the work afterwards.
         maps = []
         for stage, depth in enumerate(self.depths):
             for block in range(depth):
-                stride = 2 if stage and not block else 1
-                x = self._block(ops.relu(x), 64 << stage, stride, f"layer{stage + 1}_{block}_")
+                name, stride = f"layer{stage + 1}_{block}_", 2 if stage and not block else 1
+                x = self._block(ops.relu(x), self.width << stage, stride, name)
             maps.append(x)
         return maps
 
@@ -78,6 +79,8 @@ def make_encoder(kind: str) -> nn.Module:
     depths = {"resnet10": (1, 1, 1, 1), "resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)}
     if kind in depths:
         return ResNet(depths[kind], name="encoder")
+    if kind == "tiny":
+        return ResNet(depths["resnet10"], 8, name="encoder")
     if kind == "mobilenetv2":
         return MobileNetV2(name="encoder")
-    raise unknown("encoder", kind, [*depths, "mobilenetv2"])
+    raise unknown("encoder", kind, [*depths, "tiny", "mobilenetv2"])

@@ -103,7 +103,7 @@ class GlobalConvolution(nn.Module):
             return x + ops.conv(ops.conv(x, a1), a2) + ops.conv(ops.conv(x, b1), b2)
         identity = np.zeros((k, k, 1, 1), np.float32)
         identity[k // 2, k // 2] = 1
-        return ops.conv(x, a1 @ a2 + b1 @ b2 + jnp.eye(width) * identity)
+        return ops.conv(x, a1 @ a2 + b1 @ b2 + np.eye(width, dtype=np.float32) * identity)
 
 
 class NonBottleneck1D(nn.Module):
