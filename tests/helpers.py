@@ -32,8 +32,9 @@ TINY_SCNN = {
     "augment.kind": "flip",
     "augment.per_frame": 32,
     "optimizer.kind": "adamw",
+    "optimizer.learning_rate": 6e-3,
     "train.batch": 1,
-    "train.steps": 24,
+    "train.steps": 96,
     "train.validations": 0,
 }
 

@@ -68,8 +68,8 @@ def _find(
     views = list(
         zip(*passing(ahead(critical_biases, holding), "Calibrating", len(holding)), strict=True)
     )
-    biases = [conformal.conformal_bias(view, miss_rate) for view in views]
-    bias = max(*biases, conformal.pooled_bias(views[0], miss_rate))
+    pooled = [conformal.pooled_bias(view, miss_rate) for view in views]
+    bias = max(conformal.conformal_bias(views[0], miss_rate), *pooled)
     if abs(bias) > 100:
         raise UserError(
             f"No usable bias reaches {miss_rate:g}. Train longer, or raise --miss-rate."

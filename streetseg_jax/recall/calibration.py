@@ -48,7 +48,7 @@ def _allow_to_miss(values: np.ndarray, weights: np.ndarray, allowance: float) ->
 
 
 def harder_copy(rgb: np.ndarray, working_height: int) -> np.ndarray:
-    """The frame as dusk and a worse camera would show it: darker, and with less detail."""
-    curve = np.rint(255 * 0.5 * np.linspace(0, 1, 256) ** 1.2).astype(int).tolist()
+    """The frame as dusk and a worse camera would show it: dark, flat and blurred."""
+    curve = np.rint(255 * (0.05 + 0.25 * np.linspace(0, 1, 256) ** 1.2)).astype(int).tolist()
     image = Image.fromarray(rgb).point(curve * 3)
-    return np.asarray(image.filter(ImageFilter.GaussianBlur(0.8 * len(rgb) / working_height)))
+    return np.asarray(image.filter(ImageFilter.GaussianBlur(1.2 * len(rgb) / working_height)))
