@@ -1,4 +1,4 @@
-"""The manual's `sh` and `python` examples run, its links resolve, and the wheel lists everything."""
+"""The manual's `sh` and `python` examples run, its links resolve, and no package is left out."""
 
 import re
 import shlex

@@ -114,6 +114,13 @@ def test_kaggle_camvid_gets_its_standard_split_back(tmp_path):
     assert dataset.labels == known.CAMVID
 
 
+@pytest.mark.parametrize("masks", ["trainannot", "annotations_prepped_train"])
+def test_segnets_camvid_has_void_at_11(tmp_path, masks):
+    values = np.array([0, 9, 11], np.uint8)
+    write(tmp_path, "train/0001TP_00669{}.png", masks + "/0001TP_00669{}.png", values.take)
+    assert assert_reads(tmp_path, convert=np.array([0, 9, 255]).take).labels == known.CAMVID
+
+
 @pytest.mark.parametrize("suffix", ["labelIds", "labelTrainIds"])
 @pytest.mark.parametrize("folder", ["{}/val/ulm", "flat"])
 def test_cityscapes(tmp_path, suffix, folder):

@@ -12,12 +12,23 @@ from tensorboardX.proto.event_pb2 import Event
 import streetseg_jax
 from streetseg_jax.commands import train as train_command
 from streetseg_jax.config import load_config, read_config_file, split_spec
+from streetseg_jax.deploy.executor import GraphExecutor
+from streetseg_jax.methods.dense import record_graph
 from streetseg_jax.methods.loading import read_model
 from streetseg_jax.sweeps.trials import expand
 from streetseg_jax.training import optimizers
 from streetseg_jax.training.loop import Trainer
 from streetseg_jax.training.run_directory import RunDirectory
-from tests.helpers import TINY_SFN, flags, metric_rows, read_json, save, scene, streetseg
+from tests.helpers import (
+    TINY_SFN,
+    assert_close,
+    flags,
+    metric_rows,
+    read_json,
+    save,
+    scene,
+    streetseg,
+)
 
 
 def command(scenes, run, **changes):
@@ -155,6 +166,23 @@ def test_fine_tuning_matches_classes_by_name(sfn_run, data, tmp_path, refused):
     )
     np.testing.assert_allclose(new[..., [0, 1, 10]], old[..., [9, 1, 10]], atol=1e-6)
     assert np.abs(new[..., 9, None] - old).max((0, 1, 2)).min() > 0.01
+
+
+def test_the_default_optimizer_learns_in_bfloat16_with_xlas_convolutions(scenes, tmp_path):
+    changes = {"train__precision": "bfloat16", "optimizer__kind": "muon", "model__width": 32}
+    assert streetseg(*command(scenes, tmp_path, model__block="early_merge", **changes)) == 0
+    losses = [loss for _, loss in metric_rows(tmp_path)]
+    assert losses[-1] < 0.8 * losses[0]
+    stored, rgb = read_model(tmp_path), scene(0).image
+    graph = record_graph(stored, merge_kernels=False)
+    assert_close(GraphExecutor(graph, jax.numpy.bfloat16)(rgb), GraphExecutor(graph)(rgb), 0.05)
+
+
+def test_more_training_drops_the_calibration(sfn_copy, scenes):
+    shutil.rmtree(sfn_copy / "checkpoints/200")
+    assert streetseg("calibrate", "--model", sfn_copy, "--data", scenes, "--miss-rate", 0.3) == 0
+    assert streetseg(*command(scenes, sfn_copy, train__steps=200, train__validations=2)) == 0
+    assert streetseg_jax.load(sfn_copy).bias is None
 
 
 def test_muon_flattens_the_singular_values():

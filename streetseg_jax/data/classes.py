@@ -152,7 +152,11 @@ def _recognise(
     if "SegmentationClass" in masks[0].folders and any("Annotations" in p.parts for p in paths):
         rows = [ClassRow(name) for name in _VOC.split()]
         return _from_rows(rows, "Pascal VOC with its Annotations and no table: its 21 classes.")
-    return classes_of_codes(_scan(matches))
+    codes = _scan(matches)
+    if camvid_names and {value for value, _ in codes} <= set(known.CAMVID_INDEX_CODEC.by_value):
+        reason = "CamVid: its frame names, and masks with SegNet's values, of which 11 is void."
+        return Classes("camvid", reason, known.CAMVID, known.CAMVID_INDEX_CODEC)
+    return classes_of_codes(codes)
 
 
 def _edit(classes: Classes, description: Description) -> Classes:
