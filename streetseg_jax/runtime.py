@@ -46,7 +46,7 @@ def cache_compilations() -> None:
     """Keep XLA's compiled programs on disk, unless the user has chosen a place already."""
     import jax
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         # Programs are built for one CPU's instructions, and home folders are shared across hosts.
         import zlib
 

@@ -23,7 +23,7 @@ def _sources() -> bytes:
 def jit_once(function: Callable[..., Any], identity: object, *arguments: Any) -> Callable[..., Any]:
     """`jax.jit(function)` for arguments shaped like these. `identity` is all else that it reads."""
     shapes = jax.tree.map(lambda array: (array.shape, str(array.dtype)), arguments)
-    settings = jax.config.jax_default_matmul_precision, jax.config.jax_enable_x64
+    settings = [jax.config.values[f"jax_{n}"] for n in ("default_matmul_precision", "enable_x64")]
     key = repr((identity, shapes, jax.__version__, jax.default_backend(), settings))
     path = cache_dir("traced") / hashlib.sha256(_sources() + key.encode()).hexdigest()[:32]
     if path.is_file():
