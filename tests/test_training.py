@@ -170,7 +170,8 @@ def test_fine_tuning_matches_classes_by_name(sfn_run, data, tmp_path, refused):
 
 def test_the_default_optimizer_learns_in_bfloat16_with_xlas_convolutions(scenes, tmp_path):
     changes = {"train__precision": "bfloat16", "optimizer__kind": "muon", "model__width": 32}
-    assert streetseg(*command(scenes, tmp_path, model__block="early_merge", **changes)) == 0
+    changes |= {"model__block": "early_merge", "train__steps": 48}
+    assert streetseg(*command(scenes, tmp_path, **changes)) == 0
     losses = [loss for _, loss in metric_rows(tmp_path)]
     assert losses[-1] < 0.8 * losses[0]
     stored, rgb = read_model(tmp_path), scene(0).image
