@@ -18,7 +18,7 @@ from streetseg_jax.methods.loading import read_model
 
 def main() -> None:
     arguments = parser(__doc__)
-    arguments.add_argument("--model", help="a run of the paper's SFN (default: the bundled model)")
+    arguments.add_argument("--model", required=True, help="a run of the paper's SFN")
     arguments.add_argument("--data", default="generated")
     options = arguments.parse_args()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU

@@ -1,4 +1,7 @@
-"""Frames to labels with the paper's SFN: ours beside PyTorch, ONNX Runtime and OpenVINO."""
+"""Frames to labels with the paper's SFN: ours beside PyTorch, ONNX Runtime and OpenVINO.
+
+The bundled model, which is another network, runs in the same race.
+"""
 
 import contextlib
 from collections.abc import Sequence
@@ -70,7 +73,7 @@ def ours(path: str | None, frames: np.ndarray) -> Case:
 
 def main() -> None:
     arguments = parser(__doc__)
-    arguments.add_argument("--model", help="a run of the paper's SFN (default: the bundled model)")
+    arguments.add_argument("--model", required=True, help="a run of the paper's SFN")
     arguments.add_argument("--int8", help="its int8 ONNX export")
     arguments.add_argument("--data", default="generated", help="where the frames come from")
     arguments.add_argument("--sizes", nargs="+", type=cli.size, default=[(1024, 512)])
@@ -104,6 +107,7 @@ def main() -> None:
                 cases[f"ours {kind}"] = ours(
                     options.int8 if kind == "int8" else options.model, frames
                 )
+            cases["ours, the bundled model"] = ours(None, frames)
             report(cases, options.repeats, f"{options.batch} x {size[0]}x{size[1]}")
 
 

@@ -11,8 +11,8 @@ def get_config() -> ConfigDict:
             "method": "sfn",
             "seed": 0,
             "model": {
-                "network": "sfn",  # or erf_pspnet
-                "encoder": "resnet18",  # resnet34, mobilenetv2; from scratch also resnet10, tiny
+                "network": "sfn",  # tapered, erf_pspnet
+                "encoder": "resnet18",  # resnet16, resnet34, mobilenetv2; untrained: resnet10, tiny
                 "weights": "imagenet",  # "none", or a safetensors file with timm's names
                 "block": "early_merge",  # late_merge, erf, swiftnet
                 "width": 128,
@@ -38,6 +38,8 @@ def get_config() -> ConfigDict:
                 "rare_share": 0.5,
                 "paste_share": 0.15,
                 "object_balance": 0.5,
+                "mix_share": 0.0,
+                "camera_share": 0.0,
             },
             "loss": {
                 "kind": "cross_entropy",  # or importance_aware
@@ -70,6 +72,7 @@ def get_config() -> ConfigDict:
     )
 
 
+_TAPERED = {"model.network": "tapered", "model.encoder": "resnet16"}
 _PLAIN_LOSS = {
     "loss.dice": 0.0,
     "loss.class_weight_power": 1.0,
@@ -94,6 +97,22 @@ PRESETS: dict[str, dict[str, Any]] = {
     "late_merge": {"model.block": "late_merge"},
     "early_merge": {"model.block": "early_merge"},
     "erf_pspnet": {"model.network": "erf_pspnet", "model.weights": "none"},
+    # Not in the paper: a faster decoder, on ResNet-18 less its last block.
+    "tapered": _TAPERED,
+    # The bundled model's recipe, for --data camvid.
+    "bundled": _TAPERED
+    | {
+        "data.crop": 320,
+        "train.batch": 6,
+        "train.steps": 7200,
+        "train.validations": 8,
+        "augment.min_scale": 0.7,
+        "augment.max_scale": 1.6,
+        "augment.mix_share": 0.25,
+        "augment.camera_share": 0.5,
+        "loss.class_weight_power": 0.5,
+        "optimizer.weight_decay": 0.04,
+    },
     # Encoders.
     "resnet34": {"model.encoder": "resnet34"},
     "mobilenet": {"model.encoder": "mobilenetv2"},

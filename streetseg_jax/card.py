@@ -11,6 +11,8 @@ from streetseg_jax.data.labels import LabelSpace
 from streetseg_jax.errors import UserError
 
 FORMAT = 1
+# Config keys that older cards of this format lack, with the values that they were trained under.
+_LATER_KEYS = {"sfn": {"augment": {"mix_share": 0.0, "camera_share": 0.0}}}
 Arrays = dict[str, np.ndarray]  # by path, such as params/encoder/conv1/kernel
 
 
@@ -63,6 +65,9 @@ class Card:
                 )
             calibration = fields["calibration"] and Calibration(**fields["calibration"])
             labels, plan = LabelSpace.from_json(fields["labels"]), Plan(**fields["plan"])
+            config = fields["config"] = dict(fields["config"])
+            for section, values in _LATER_KEYS.get(config["method"], {}).items():
+                config[section] = values | config[section]
             return cls(**fields | {"labels": labels, "plan": plan, "calibration": calibration})
         except UserError:
             raise

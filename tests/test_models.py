@@ -58,6 +58,7 @@ def test_the_sfn_has_the_papers_size():
         ("sfn:late_merge,graph_classifier", {"width": 16, "encoder": "resnet10"}, 4),
         ("sfn:erf_248,mobilenet", {"width": 16}, 4),
         ("sfn:swiftnet,resnet34", {"width": 16}, 4),
+        ("sfn:tapered", {"width": 64, "encoder": "resnet10"}, 4),
         ("sfn:erf_pspnet", {}, 8),
         ("fcn:fcn8s", {"width": 8}, 8),
         ("fcn:fcn32s", {"width": 8}, 32),
@@ -101,6 +102,9 @@ def test_encoder_weights_are_imported_by_timms_names(tmp_path):
     path = tmp_path / "weights.safetensors"
     safetensors.numpy.save_file(tensors, path)
     np.testing.assert_equal(import_encoder("resnet10", str(path), expected), expected)
+    cut = tensors | {"layer4.1.bn1.bias": np.zeros(512, np.float32)}  # resnet16 leaves it out
+    safetensors.numpy.save_file(cut, path)
+    np.testing.assert_equal(import_encoder("resnet16", str(path), expected), expected)
     del tensors["layer2.0.bn1.bias"]
     safetensors.numpy.save_file(tensors, path)
     with pytest.raises(UserError, match="layer2_0_bn1/bias is absent"):

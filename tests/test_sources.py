@@ -50,7 +50,7 @@ def test_the_checksum_is_the_real_camvid(real_data):
 
 def sampler_of(dataset, seed=0, megabytes=10):
     frames = FrameCache(dataset.split("train"), megabytes)
-    augmentation = Augmentation(0.75, 1.4, True, 1.0, 0.5, 0.5, 0.5)
+    augmentation = Augmentation(0.75, 1.4, True, 1.0, 0.5, 0.5, 0.5, 0.5, 0.5)
     found = survey(frames, dataset.labels)
     return CropSampler(frames, found, dataset.labels, 48, 32, augmentation, seed)
 

@@ -4,9 +4,10 @@ import dataclasses
 import functools
 
 import numpy as np
-from PIL import Image, ImageEnhance, ImageFilter
+from PIL import Image
 from scipy import ndimage
 
+from streetseg_jax.data.appearance import jitter_colours, other_camera
 from streetseg_jax.data.images import resize_image, resize_label
 from streetseg_jax.data.labels import VOID, LabelSpace
 from streetseg_jax.data.survey import FrameCache, Survey
@@ -24,26 +25,19 @@ class Augmentation:
     rare_share: float = 0.0  # of crops, placed on a rare class
     paste_share: float = 0.0  # of crops, given people cut from other frames
     object_balance: float = 0.0  # 1 weighs each protected object equally, 0 each pixel
-
-
-def jitter_colours(rgb: np.ndarray, rng: np.random.Generator, strength: float) -> np.ndarray:
-    """Change exposure, gamma, white balance, saturation and sharpness at random."""
-    if not strength:
-        return rgb
-    gain, gamma, saturation = np.exp(strength * rng.uniform((-0.45, -0.3, -0.4), (0.3, 0.3, 0.4)))
-    gains = gain * np.exp(strength * rng.uniform(-0.06, 0.06, (3, 1)))
-    curves = (255 * gains * np.linspace(0, 1, 256) ** gamma).clip(0, 255).round().astype(int)
-    image = ImageEnhance.Color(Image.fromarray(rgb).point(curves.ravel().tolist())).enhance(
-        saturation
-    )
-    if rng.random() < 0.15 * strength:
-        image = image.filter(ImageFilter.GaussianBlur(rng.uniform(0.4, 1.0)))
-    return np.asarray(image)
+    mix_share: float = 0.0  # of crops, with one class's region filled from another frame
+    camera_share: float = 0.0  # of crops, changed as by another camera instead of jittered
 
 
 @functools.lru_cache(maxsize=4)
 def _epoch_order(seed: int, epoch: int, count: int) -> np.ndarray:
     return np.random.default_rng([seed, 0, epoch]).permutation(count)
+
+
+def _blend(image: np.ndarray, photo: np.ndarray, inside: np.ndarray, light: float = 1.0) -> None:
+    """Write `photo` into `image` where `inside`, with a soft edge."""
+    alpha = ndimage.gaussian_filter(inside.astype(np.float32), 0.6)[..., None]
+    image[:] = (alpha * photo * light + (1 - alpha) * image).clip(0, 255)
 
 
 class CropSampler:
@@ -81,12 +75,17 @@ class CropSampler:
         zoom = np.exp(rng.uniform(np.log(settings.min_scale), np.log(settings.max_scale)))
         scale = zoom * self.height / len(example.label)
         image, label, top = self._cut(example.image, example.label, scale, target, rng)
+        if settings.mix_share and rng.random() < settings.mix_share:
+            self._mix(image, label, zoom, rng)
         if rng.random() < settings.paste_share and len(self.people):
             for _ in range(rng.integers(1, 4)):
                 self._paste(image, label, top, zoom, rng)
         if settings.flip and rng.random() < 0.5:
             image, label = image[:, ::-1], label[:, ::-1]
-        sample = {"image": jitter_colours(image, rng, settings.jitter), "label": label}
+        if settings.camera_share and rng.random() < settings.camera_share:
+            sample = {"image": other_camera(image, rng), "label": label}
+        else:
+            sample = {"image": jitter_colours(image, rng, settings.jitter), "label": label}
         if settings.object_balance:
             sample["weights"] = self._object_weights(label)
         return sample
@@ -121,6 +120,26 @@ class CropSampler:
             crops.append(np.array(canvas))
         return crops[0], crops[1], int(start[0])
 
+    def _mix(
+        self, image: np.ndarray, label: np.ndarray, zoom: float, rng: np.random.Generator
+    ) -> None:
+        """Fill one large class's region from another frame, moved up or down.
+
+        Things then appear where they never are, so a place in the frame cannot stand for a class.
+        """
+        large = np.flatnonzero(np.bincount(label.ravel())[:VOID] > 0.03 * label.size)
+        if not len(large):
+            return
+        region = label == rng.choice(large)
+        source = self.frames[int(rng.integers(len(self.frames)))]
+        scale = zoom * self.height / len(source.label)
+        photo, classes, _ = self._cut(source.image, source.label, scale, None, rng)
+        rows = rng.integers(self.crop)
+        photo, classes = np.roll(photo, rows, 0), np.roll(classes, rows, 0)
+        region &= classes != VOID
+        _blend(image, photo, region)
+        label[region] = classes[region]
+
     def _paste(
         self, image: np.ndarray, label: np.ndarray, top: int, zoom: float, rng: np.random.Generator
     ) -> None:
@@ -138,8 +157,7 @@ class CropSampler:
         inside = self.is_protected.take(classes)
         photo = resize_image(source.image[y0:y1, x0:x1], height, width)
         light = (image[::8, ::8].mean() + 10) / (source.image[::8, ::8].mean() + 10)
-        alpha = ndimage.gaussian_filter(inside.astype(np.float32), 0.6)[..., None]
-        image[window] = (alpha * photo * light + (1 - alpha) * image[window]).clip(0, 255)
+        _blend(image[window], photo, inside, light)
         label[window][inside] = classes[inside]
 
     def _object_weights(self, label: np.ndarray) -> np.ndarray:

@@ -39,6 +39,8 @@ def describe(config: Settings) -> str:
     head = ", graph classifier" if model["classifier"] == "graph" else ""
     if model["network"] == "erf_pspnet":
         return f"ERF-PSPNet{head}"
+    if model["network"] == "tapered":
+        return f"tapered SFN, {model['encoder']} {start}, {model['width']} wide{head}"
     return f"SFN, {model['encoder']} {start}, {model['block']} blocks {model['width']} wide{head}"
 
 
@@ -61,7 +63,7 @@ def _class_graph(model: Settings, labels: LabelSpace) -> tuple[tuple[float, ...]
 
 def make_network(config: Settings, labels: LabelSpace) -> nn.Module:
     from streetseg_jax.models.alexnet import FullyConvolutionalAlexNet
-    from streetseg_jax.models.sfn import ErfPspNet, SwiftFactorizedNetwork
+    from streetseg_jax.models.sfn import ErfPspNet, SwiftFactorizedNetwork, TaperedNetwork
 
     model = config["model"]
     if config["method"] == "fcn":
@@ -69,8 +71,8 @@ def make_network(config: Settings, labels: LabelSpace) -> nn.Module:
     graph = _class_graph(model, labels)
     if model["network"] == "erf_pspnet":
         return ErfPspNet(len(labels), graph)
-    if model["network"] != "sfn":
-        raise unknown("network", model["network"], ["sfn", "erf_pspnet"])
+    if model["network"] not in ("sfn", "tapered"):
+        raise unknown("network", model["network"], ["sfn", "tapered", "erf_pspnet"])
     grids, dilations = tuple(model["grids"]), tuple(model["dilations"])
     if (
         len(dilations) != 3
@@ -78,6 +80,8 @@ def make_network(config: Settings, labels: LabelSpace) -> nn.Module:
         or not all(type(n) is int and n > 0 for n in grids + dilations)
     ):
         raise UserError("config.model takes three dilations and one or more grids, all positive.")
+    if model["network"] == "tapered":
+        return TaperedNetwork(len(labels), model["encoder"], model["width"], grids, graph)
     shape = model["encoder"], model["block"], model["width"], grids, dilations
     return SwiftFactorizedNetwork(len(labels), *shape, graph)
 

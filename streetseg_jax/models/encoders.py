@@ -76,7 +76,12 @@ class MobileNetV2(nn.Module):
 
 def make_encoder(kind: str) -> nn.Module:
     """An encoder by name, as the submodule `encoder` of the calling network."""
-    depths = {"resnet10": (1, 1, 1, 1), "resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)}
+    depths = {
+        "resnet10": (1, 1, 1, 1),
+        "resnet16": (2, 2, 2, 1),
+        "resnet18": (2, 2, 2, 2),
+        "resnet34": (3, 4, 6, 3),
+    }
     if kind in depths:
         return ResNet(depths[kind], name="encoder")
     if kind == "tiny":

@@ -12,6 +12,7 @@ from streetseg_jax.errors import UserError
 from streetseg_jax.models.caffe_weights import read_alexnet
 
 HUB_MODELS = {
+    "resnet16": "timm/resnet18.tv_in1k",  # less its last block
     "resnet18": "timm/resnet18.tv_in1k",
     "resnet34": "timm/resnet34.tv_in1k",
     "mobilenetv2": "timm/mobilenetv2_100.ra_in1k",
@@ -47,6 +48,8 @@ def read_encoder_weights(encoder: str, source: str) -> Arrays:
     for key, tensor in tensors.items():
         layer, _, kind = key.rpartition(".")
         if layer in _CLASSIFIER_LAYERS or kind == "num_batches_tracked":
+            continue
+        if encoder == "resnet16" and layer.startswith("layer4.1."):
             continue
         if tensor.ndim == 4:
             kind, tensor = "kernel", tensor.transpose(2, 3, 1, 0)

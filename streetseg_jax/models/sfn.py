@@ -22,6 +22,8 @@ from streetseg_jax.models.layers import (
 from streetseg_jax.models.ops import Map
 
 BLOCKS = "early_merge", "late_merge", "erf", "swiftnet"
+# The tapered decoder's blocks, coarse to fine, with the quarters of the width that each puts out.
+_TAPER = ("early_merge", 3), ("swiftnet", 1), ("swiftnet", 1)
 
 
 class PyramidPooling(nn.Module):
@@ -48,6 +50,7 @@ class DecoderBlock(nn.Module):
     kind: str
     size: int
     dilation: int
+    features: int
 
     @nn.compact
     def __call__(self, x: Map, skip: Map) -> Map:
@@ -60,7 +63,7 @@ class DecoderBlock(nn.Module):
             x = GlobalConvolution(self.size, name="global_convolution")(norm_relu(x, "merge_bn"))
         elif self.kind == "erf":
             x = NonBottleneck1D(self.dilation, name="factorized")(x)
-        return Conv(width, name="blend")(norm_relu(x, "blend_bn"))
+        return Conv(self.features, name="blend")(norm_relu(x, "blend_bn"))
 
 
 def classify(x: Map, classes: int, size: int, graph: ClassGraph | None) -> Map:
@@ -89,9 +92,31 @@ class SwiftFactorizedNetwork(nn.Module):
         *skips, x = make_encoder(self.encoder)(rgb)
         x = PyramidPooling(self.width, self.grids, name="pyramid")(x)
         for level, size in enumerate((3, 5, 7)):
-            block = DecoderBlock(self.block, size, self.dilations[level], name=f"decoder{level}")
-            x = block(x, skips.pop())
+            shape = self.block, size, self.dilations[level], self.width
+            x = DecoderBlock(*shape, name=f"decoder{level}")(x, skips.pop())
         return classify(norm_relu(x, "head_bn"), self.classes, 3, self.graph)
+
+
+class TaperedNetwork(nn.Module):
+    """The SFN, with its decoder's work moved to the coarse maps. Logits are at stride 4.
+
+    The one global convolution is at stride 16, and the finer maps are narrower.
+    """
+
+    classes: int
+    encoder: str = "resnet18"
+    width: int = 128
+    grids: Sequence[int] = (8, 4, 2, 1)
+    graph: ClassGraph | None = None
+
+    @nn.compact
+    def __call__(self, rgb: Map) -> Map:
+        *skips, x = make_encoder(self.encoder)(rgb)
+        x = PyramidPooling(self.width, self.grids, name="pyramid")(x)
+        for level, (kind, quarters) in enumerate(_TAPER):
+            width = max(1, self.width * quarters // 4)
+            x = DecoderBlock(kind, 7, 1, width, name=f"decoder{level}")(x, skips.pop())
+        return classify(norm_relu(x, "head_bn"), self.classes, 1, self.graph)
 
 
 class ErfPspNet(nn.Module):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streetseg_jax.data.crops import jitter_colours
+from streetseg_jax.data.appearance import jitter_colours
 from streetseg_jax.data.images import resize_image, resize_label
 from streetseg_jax.data.survey import FrameCache, Survey
 from streetseg_jax.progress import passing

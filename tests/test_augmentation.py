@@ -1,0 +1,52 @@
+"""Augmentation keeps each pixel with its label."""
+
+import functools
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from streetseg_jax.data.appearance import other_camera
+from streetseg_jax.data.crops import Augmentation, CropSampler
+from streetseg_jax.data.dataset import Computed, Example
+from streetseg_jax.data.known import CAMVID
+from streetseg_jax.data.labels import VOID
+from streetseg_jax.data.survey import FrameCache, survey
+from tests.helpers import scene
+
+
+def painted(seed):
+    """A scene whose photo is its label, times 20."""
+    label = scene(seed, 96, 128).label
+    return Example(str(seed), np.dstack([label % 12 * 20] * 3), label)
+
+
+def sampler(**settings):
+    frames = FrameCache([Computed(str(i), functools.partial(painted, i)) for i in range(4)], 10)
+    return CropSampler(frames, survey(frames, CAMVID), CAMVID, 96, 88, Augmentation(**settings), 0)
+
+
+def test_mixed_regions_bring_their_labels():
+    mixed, sky_below = sampler(min_scale=0.7, flip=True, mix_share=1.0), 0
+    for position in range(30):
+        image, label = (mixed(position)[key] for key in ("image", "label"))
+        inner = ndimage.minimum_filter(label, 7) == ndimage.maximum_filter(label, 7)
+        inner &= label != VOID
+        assert (np.abs(image[inner, 0] - 20.0 * label[inner]) < 5).mean() > 0.99
+        sky_below += (label[66:] == 0).any()
+    assert sky_below > 2
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_another_camera_changes_colours_and_moves_nothing(seed):
+    rgb = scene(seed, 96, 128).image
+    before = rgb.copy()
+    changed = other_camera(rgb, np.random.default_rng(seed))
+    assert changed.dtype == np.uint8 and (changed != rgb).mean() > 0.5 and (rgb == before).all()
+    assert np.corrcoef(rgb.mean(-1).ravel(), changed.mean(-1).ravel())[0, 1] > 0.85
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 3), (9, 5, 3)])
+def test_another_camera_takes_flat_and_tiny_photos(shape):
+    for seed in range(20):
+        assert other_camera(np.zeros(shape, np.uint8), np.random.default_rng(seed)).shape == shape
