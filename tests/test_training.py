@@ -168,6 +168,18 @@ def test_fine_tuning_matches_classes_by_name(sfn_run, data, tmp_path, refused):
     assert np.abs(new[..., 9, None] - old).max((0, 1, 2)).min() > 0.01
 
 
+def test_fine_tuning_takes_the_sources_network(sfn_copy, scenes, tmp_path, refused, capsys):
+    settings = {key: value for key, value in TINY_SFN.items() if not key.startswith("model.")}
+    start = "train", "--data", scenes, "--init", sfn_copy, *flags(settings)
+    other = "--config", "sfn:tapered", "--workdir", tmp_path / "other"
+    assert "another network" in refused(*start, *other)
+    assert streetseg(*start, "--workdir", tmp_path / "tuned") == 0
+    assert read_model(tmp_path / "tuned").card.config["model"]["encoder"] == "tiny"
+    shutil.rmtree(sfn_copy)  # resuming does not need the source
+    assert streetseg(*start, "--workdir", tmp_path / "tuned") == 0
+    assert "Resuming from step 12" in capsys.readouterr().out
+
+
 def test_the_default_optimizer_learns_in_bfloat16_with_xlas_convolutions(scenes, tmp_path):
     changes = {"train__precision": "bfloat16", "optimizer__kind": "muon", "model__width": 32}
     changes |= {"model__block": "early_merge", "train__steps": 48}

@@ -8,7 +8,7 @@ from typing import Any
 
 import filelock
 
-from streetseg_jax.config import differences
+from streetseg_jax.config import Settings, differences
 from streetseg_jax.data.sources import open_data
 from streetseg_jax.errors import Interrupted, UserError
 from streetseg_jax.files import (
@@ -19,6 +19,7 @@ from streetseg_jax.files import (
     read_json,
     write_durably,
 )
+from streetseg_jax.methods.fine_tuning import adopt_network
 from streetseg_jax.progress import text_table
 from streetseg_jax.sweeps import processes, summary
 from streetseg_jax.sweeps.trials import Trial, expand
@@ -39,6 +40,12 @@ class _Sweep:
 
     def _lock(self, name: object) -> filelock.BaseFileLock:
         return filelock.FileLock(self.folder / f".lock-{name}")
+
+    def _settings(self, trial: Trial, run: RunDirectory) -> Settings:
+        """The trial's settings as `run`, which holds its model, stores them."""
+        if not self.training["init"]:
+            return trial.settings
+        return adopt_network(trial.settings, run.card().config, trial.overrides)
 
     def state(self, trial: Trial) -> str:
         if self._metrics(trial).exists():
@@ -67,7 +74,7 @@ class _Sweep:
             if (run := RunDirectory(self.folder / trial.folder)).exists():
                 changes += [
                     line
-                    for line in differences(run.card().config, trial.settings)
+                    for line in differences(run.card().config, self._settings(trial, run))
                     if "cache_mb" not in line
                 ]
         if changes:
@@ -96,7 +103,8 @@ class _Sweep:
             with self._lock(first.index):
                 self._train(first)
                 if not run.exists():
-                    RunDirectory(self.folder / first.folder).copy_to(run.path, trial.settings)
+                    trained = RunDirectory(self.folder / first.folder)
+                    trained.copy_to(run.path, self._settings(trial, trained))
             with self._lock(trial.index):
                 self._train(trial)
         except Interrupted:

@@ -20,7 +20,7 @@ from streetseg_jax.data.survey import FrameCache, digests_of, survey
 from streetseg_jax.errors import UserError
 from streetseg_jax.files import PathLike
 from streetseg_jax.methods.base import TrainingData, method_of
-from streetseg_jax.methods.fine_tuning import transfer
+from streetseg_jax.methods.fine_tuning import adopt_network, transfer
 from streetseg_jax.methods.loading import load_model, read_model
 from streetseg_jax.methods.predictor import Predictor
 from streetseg_jax.methods.scoring import tally_model
@@ -134,6 +134,9 @@ def train(
     runtime.cache_compilations()
     with contextlib.ExitStack() as stack:
         card = run.card() if run.exists() else None
+        if start_from:
+            origin = card or read_model(start_from).card
+            settings = adopt_network(settings, origin.config, overrides or {})
         if card is None:
             run.check_unused()
         else:

@@ -1,8 +1,23 @@
 """Start a run from another model's weights, matching classes by name."""
 
+from collections.abc import Collection
+
 from streetseg_jax.card import Arrays, StoredModel
+from streetseg_jax.config import Settings, load_config, to_settings
 from streetseg_jax.data.labels import LabelSpace
 from streetseg_jax.errors import UserError
+
+_NETWORK_KEYS = "network", "encoder", "block", "width", "grids", "dilations"
+
+
+def adopt_network(settings: Settings, source: Settings, overridden: Collection[str]) -> Settings:
+    """`settings` with the source's network, unless they choose a network of their own."""
+    if not settings["method"] == source["method"] == "sfn":
+        return settings
+    model, default = settings["model"], to_settings(load_config("sfn"))["model"]
+    if any(model[key] != default[key] or f"model.{key}" in overridden for key in _NETWORK_KEYS):
+        return settings
+    return settings | {"model": model | {key: source["model"][key] for key in _NETWORK_KEYS}}
 
 
 def _class_axis(name: str) -> int | None:
@@ -34,7 +49,8 @@ def transfer(source: StoredModel, fresh: Arrays, labels: LabelSpace, path: str) 
                 raise UserError(
                     f"{path} is another network than this config's: its {name} is "
                     f"{'absent' if stored is None else stored.shape}, not {array.shape}. "
-                    f"Use the config that it was trained with: {source.card.config['model']}."
+                    "Leave the network out of the config, or use the source's: "
+                    f"{source.card.config['model']}."
                 )
             stored = array
         weights[name] = stored
