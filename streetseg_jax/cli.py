@@ -194,6 +194,10 @@ def main(arguments: Sequence[str]) -> int:
     """Run one command and return its exit status."""
     try:
         _dispatch(*parse(arguments))
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141  # as if ended by SIGPIPE
     except (UserError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2

@@ -8,6 +8,7 @@ import pytest
 from streetseg_jax.commands.evaluate import evaluate
 from streetseg_jax.commands.score import score
 from streetseg_jax.data import known
+from streetseg_jax.data.sources import open_data
 from streetseg_jax.evaluation.bootstrap import blocks_of
 from streetseg_jax.evaluation.confusion import Confusion
 from streetseg_jax.files import csv_bytes
@@ -114,6 +115,15 @@ def test_names_stay_text(tmp_path):
     page = (tmp_path / "out/report.html").read_text()
     assert "&lt;script&gt;sky" in page and "<script" not in page and "<img onerror" not in page
     assert csv_bytes([["=1+1", -1]]) == b"'=1+1,-1\r\n"
+
+
+def test_score_reads_camvids_own_colours_and_ours(tmp_path):
+    official = known.CAMVID.palette.copy()
+    official[8:10] = (64, 0, 128), (64, 64, 0)  # car and pedestrian
+    for index, entry in enumerate(open_data("generated").split("val")):
+        palette = official if index % 2 else known.CAMVID.palette
+        save(tmp_path / f"{entry.name}.png", palette[entry.load().label])
+    assert score(tmp_path, "generated", "val", tmp_path / "out")["mean_iou"] == 1
 
 
 def test_blocks_hold_neighbours_of_one_sequence():

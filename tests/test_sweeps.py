@@ -5,7 +5,7 @@ import statistics
 
 import pytest
 
-from tests.helpers import TINY_SFN, flags, read_json, streetseg
+from tests.helpers import TINY_SFN, flags, read_json, spawn, streetseg
 
 CONFIG = """
 from ml_collections import ConfigDict
@@ -36,6 +36,20 @@ def test_a_dry_run_lists_the_grid(sweep, tmp_path, capsys, refused):
     assert streetseg(*sweep, "grid", "--dry-run") == 0
     assert capsys.readouterr().out.count("waiting") == 6 and not (tmp_path / "sweep").exists()
     assert "0 to 5" in refused(*sweep, "grid", "--index", 6)
+
+
+def test_a_reader_that_leaves_early_is_no_error(sweep):
+    process = spawn(*sweep, "grid", "--dry-run")
+    process.stdout.close()
+    assert process.wait(60) == 141
+
+
+def test_a_sweep_from_a_model_takes_its_network(sweep, sfn_run, tmp_path):
+    words = [word for word in sweep if not str(word).startswith("--config.model.")]
+    for _ in range(2):
+        assert streetseg(*words, "mixed", "--index", 3, "--init", sfn_run) == 0
+    cards = [read_json(path) for path in tmp_path.glob("sweep/*/run.json")]
+    assert [card["config"]["model"]["encoder"] for card in cards] == ["tiny", "tiny"]
 
 
 def test_a_sweep_goes_on_past_a_failure_and_skips_what_is_finished(sweep, tmp_path, refused):

@@ -52,6 +52,8 @@ def _codec(dataset: Dataset, paths: list[Path]) -> MaskCodec:
     first = next(iter(dataset.splits.values()))[0]
     own = first.codec if isinstance(first, FilePair) else MaskCodec()
     colours = {int(pack(colour)): i for i, colour in enumerate(dataset.labels.colours)}
+    if dataset.labels.colours == known.CAMVID.colours:
+        colours = {**known.CAMVID_COLOUR_CODEC.by_colour, **colours}
     ids = {i: i for i in range(len(dataset.labels))}
     voids = {value: VOID for value, target in own.by_value.items() if target == VOID}
 

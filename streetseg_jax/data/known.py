@@ -53,13 +53,10 @@ _CAMVID = {
     },
     "bicyclist": {"Bicyclist": (0, 128, 192), "MotorcycleScooter": (192, 0, 192)},
 }
-# CamVid's olive pedestrians vanish in an overlay, so ours are red.
+# CamVid's olive pedestrians and violet cars vanish in an overlay, so ours are red and amber.
+_BRIGHTER = {"pedestrian": (255, 30, 60), "car": (255, 170, 0)}
 CAMVID = LabelSpace.from_names(
-    _CAMVID,
-    [
-        (255, 30, 60) if name == "pedestrian" else next(iter(parts.values()))
-        for name, parts in _CAMVID.items()
-    ],
+    _CAMVID, [_BRIGHTER.get(name, next(iter(parts.values()))) for name, parts in _CAMVID.items()]
 )
 CAMVID_ORIGINAL_NAMES = {n: i for i, parts in enumerate(_CAMVID.values()) for n in parts}
 CAMVID_INDEX_CODEC = MaskCodec({i: i for i in range(11)} | {11: VOID, VOID: VOID})
