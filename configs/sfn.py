@@ -60,6 +60,7 @@ def get_config() -> ConfigDict:
                 "batch": 0,  # over all devices, hosts and accumulated parts
                 "accumulate": 1,
                 "freeze_batch_norm": False,
+                "freeze_last": 0.0,  # share of the steps, at the end, with batch norm frozen
                 "precision": "auto",  # bfloat16 on accelerators, else float32
                 "checkpoint_every": 0,
                 "validations": 4,
@@ -105,6 +106,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "data.crop": 320,
         "train.batch": 6,
         "train.steps": 7200,
+        "train.freeze_last": 0.15,
         "train.validations": 8,
         "augment.min_scale": 0.7,
         "augment.max_scale": 1.6,

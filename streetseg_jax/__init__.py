@@ -11,7 +11,7 @@ from streetseg_jax.runtime import silence_dependencies
 if TYPE_CHECKING:
     from streetseg_jax.methods.predictor import Predictor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["UserError", "load"]
 
 silence_dependencies()
