@@ -40,6 +40,7 @@ def get_config() -> ConfigDict:
                 "object_balance": 0.5,
                 "mix_share": 0.0,
                 "camera_share": 0.0,
+                "countryside_share": 0.0,
             },
             "loss": {
                 "kind": "cross_entropy",  # or importance_aware
@@ -60,7 +61,6 @@ def get_config() -> ConfigDict:
                 "batch": 0,  # over all devices, hosts and accumulated parts
                 "accumulate": 1,
                 "freeze_batch_norm": False,
-                "freeze_last": 0.0,  # share of the steps, at the end, with batch norm frozen
                 "precision": "auto",  # bfloat16 on accelerators, else float32
                 "checkpoint_every": 0,
                 "validations": 4,
@@ -106,7 +106,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "data.crop": 320,
         "train.batch": 6,
         "train.steps": 7200,
-        "train.freeze_last": 0.15,
         "train.validations": 8,
         "augment.min_scale": 0.7,
         "augment.max_scale": 1.6,
@@ -114,6 +113,15 @@ PRESETS: dict[str, dict[str, Any]] = {
         "augment.camera_share": 0.5,
         "loss.class_weight_power": 0.5,
         "optimizer.weight_decay": 0.04,
+    },
+    # Its second stage: `--config sfn:bundled,finish --init FIRST_RUN`.
+    "finish": {
+        "seed": 1,
+        "train.steps": 800,
+        "train.freeze_batch_norm": True,
+        "train.validations": 0,
+        "augment.countryside_share": 0.2,
+        "optimizer.learning_rate": 3e-4,
     },
     # Encoders.
     "resnet34": {"model.encoder": "resnet34"},

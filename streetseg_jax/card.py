@@ -13,7 +13,7 @@ from streetseg_jax.errors import UserError
 FORMAT = 1
 # Config keys that older cards of this format lack, with the values that they were trained under.
 _LATER_KEYS = {
-    "sfn": {"augment": {"mix_share": 0.0, "camera_share": 0.0}, "train": {"freeze_last": 0.0}}
+    "sfn": {"augment": {"mix_share": 0.0, "camera_share": 0.0, "countryside_share": 0.0}}
 }
 Arrays = dict[str, np.ndarray]  # by path, such as params/encoder/conv1/kernel
 

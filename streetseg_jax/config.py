@@ -17,7 +17,9 @@ Settings = dict[str, Any]  # a config as nested plain values, as it is stored
 _POSITIVE = (
     "accumulate width size min_scale max_scale learning_rate per_frame neighbours count compactness"
 )
-_SHARES = "rare_share paste_share mix_share camera_share freeze_last warmup final_rate softening"
+_SHARES = (
+    "rare_share paste_share mix_share camera_share countryside_share warmup final_rate softening"
+)
 
 
 def packaged_folder() -> Path:

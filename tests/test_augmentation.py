@@ -7,11 +7,13 @@ import pytest
 from scipy import ndimage
 
 from streetseg_jax.data.appearance import other_camera
+from streetseg_jax.data.countryside import Countryside
 from streetseg_jax.data.crops import Augmentation, CropSampler
 from streetseg_jax.data.dataset import Computed, Example
 from streetseg_jax.data.known import CAMVID
-from streetseg_jax.data.labels import VOID
+from streetseg_jax.data.labels import VOID, LabelSpace
 from streetseg_jax.data.survey import FrameCache, survey
+from streetseg_jax.errors import UserError
 from tests.helpers import scene
 
 
@@ -35,6 +37,23 @@ def test_mixed_regions_bring_their_labels():
         assert (np.abs(image[inner, 0] - 20.0 * label[inner]) < 5).mean() > 0.99
         sky_below += (label[66:] == 0).any()
     assert sky_below > 2
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_countryside_turns_only_scenery_into_vegetation(seed):
+    example, rng = scene(seed, 96, 128), np.random.default_rng(seed)
+    image, label = example.image.copy(), example.label.copy()
+    for _ in range(3):
+        Countryside(CAMVID)(image, label, rng)
+    changed = label != example.label
+    assert set(label[changed]) == {CAMVID.index("tree")}
+    assert set(example.label[changed]) <= set(map(CAMVID.index, ("sky", "building", "sidewalk")))
+    assert (image != example.image).any(-1)[changed].mean() > 0.99
+
+
+def test_countryside_names_the_classes_that_it_needs():
+    with pytest.raises(UserError, match="vegetation"):
+        Countryside(LabelSpace.from_names(["cat", "dog"]))
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -126,11 +126,17 @@ def test_a_fault_stops_the_run_and_keeps_the_last_checkpoint(
 ):
     step, usage = Trainer.step, shutil.disk_usage(tmp_path)
 
-    def faulty(self, state, batch, number, rate, *flags):
+    def faulty(self, state, batch, number, rate, stop):
         if number == 2 and fault == "no room":
             monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=10))
-        rate = np.nan if (number, fault) == (2, "not finite") else rate
-        return step(self, state, batch, number, rate, *flags)
+        return step(
+            self,
+            state,
+            batch,
+            number,
+            np.nan if (number, fault) == (2, "not finite") else rate,
+            stop,
+        )
 
     monkeypatch.setattr(Trainer, "step", faulty)
     assert fault in refused(*command(scenes, tmp_path / "run"))
@@ -172,14 +178,6 @@ def test_fine_tuning_takes_the_sources_network(sfn_copy, scenes, tmp_path, refus
     shutil.rmtree(sfn_copy)  # resuming does not need the source
     assert streetseg(*start, "--workdir", tmp_path / "tuned") == 0
     assert "Resuming from step 12" in capsys.readouterr().out
-
-
-def test_the_last_steps_can_keep_batch_norms_statistics(scenes, tmp_path):
-    changes = {"train__freeze_last": 0.25, "train__checkpoint_every": 3}
-    assert streetseg(*command(scenes, tmp_path, **changes)) == 0
-    before, after = (read_model(tmp_path, step).weights for step in (9, 12))
-    changed = {name.split("/")[0] for name in before if (before[name] != after[name]).any()}
-    assert changed == {"params"} and after["batch_stats/head_bn/mean"].any()
 
 
 def test_the_default_optimizer_learns_in_bfloat16_with_xlas_convolutions(scenes, tmp_path):

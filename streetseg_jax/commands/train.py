@@ -102,9 +102,7 @@ def _schedule(config: Settings, steps: int) -> Schedule:
     longest = 200 if jax.default_backend() == "cpu" else 2000
     every = training["checkpoint_every"] or max(1, min(-(-steps // 8), longest))
     count = training["validations"]
-    validate_at = frozenset(steps * i // count for i in range(1, count + 1))
-    frozen_steps = int(training.get("freeze_last", 0) * steps)
-    return Schedule(steps, rate, every, validate_at, steps - frozen_steps)
+    return Schedule(steps, rate, every, frozenset(steps * i // count for i in range(1, count + 1)))
 
 
 def _refuse_changes(run: RunDirectory, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:

@@ -1,9 +1,10 @@
-"""Random changes to a photo that leave its labels as they are."""
+"""Changes to how a photo looks: colours, sharpness and noise, and blending two photos."""
 
 import io
 
 import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
+from scipy import ndimage
 
 _RAMP = np.linspace(0, 1, 256)
 
@@ -11,6 +12,12 @@ _RAMP = np.linspace(0, 1, 256)
 def _through(image: Image.Image, curves: np.ndarray) -> Image.Image:
     """Map each channel through its row of `curves` [3,256]."""
     return image.point(curves.clip(0, 255).round().astype(int).ravel().tolist())
+
+
+def blend(image: np.ndarray, photo: np.ndarray, inside: np.ndarray, light: float = 1.0) -> None:
+    """Write `photo` into `image` where `inside`, with a soft edge."""
+    alpha = ndimage.gaussian_filter(inside.astype(np.float32), 0.6)[..., None]
+    image[:] = (alpha * photo * light + (1 - alpha) * image).clip(0, 255)
 
 
 def jitter_colours(rgb: np.ndarray, rng: np.random.Generator, strength: float) -> np.ndarray:

@@ -7,7 +7,8 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from streetseg_jax.data.appearance import jitter_colours, other_camera
+from streetseg_jax.data.appearance import blend, jitter_colours, other_camera
+from streetseg_jax.data.countryside import Countryside
 from streetseg_jax.data.images import resize_image, resize_label
 from streetseg_jax.data.labels import VOID, LabelSpace
 from streetseg_jax.data.survey import FrameCache, Survey
@@ -27,17 +28,12 @@ class Augmentation:
     object_balance: float = 0.0  # 1 weighs each protected object equally, 0 each pixel
     mix_share: float = 0.0  # of crops, with one class's region filled from another frame
     camera_share: float = 0.0  # of crops, changed as by another camera instead of jittered
+    countryside_share: float = 0.0  # of crops, given hills and grass verges
 
 
 @functools.lru_cache(maxsize=4)
 def _epoch_order(seed: int, epoch: int, count: int) -> np.ndarray:
     return np.random.default_rng([seed, 0, epoch]).permutation(count)
-
-
-def _blend(image: np.ndarray, photo: np.ndarray, inside: np.ndarray, light: float = 1.0) -> None:
-    """Write `photo` into `image` where `inside`, with a soft edge."""
-    alpha = ndimage.gaussian_filter(inside.astype(np.float32), 0.6)[..., None]
-    image[:] = (alpha * photo * light + (1 - alpha) * image).clip(0, 255)
 
 
 class CropSampler:
@@ -56,6 +52,7 @@ class CropSampler:
         self.frames, self.survey, self.height, self.crop = frames, survey, height, crop
         self.augmentation, self.seed = augmentation, seed
         self.is_protected = np.isin(np.arange(256), labels.protected)
+        self.countryside = Countryside(labels) if augmentation.countryside_share else None
         shares = survey.counts.sum(0) / survey.counts.sum()
         self.rare = np.flatnonzero((shares > 0) & (shares < 0.25 / len(labels)))
         people = survey.people
@@ -75,6 +72,8 @@ class CropSampler:
         zoom = np.exp(rng.uniform(np.log(settings.min_scale), np.log(settings.max_scale)))
         scale = zoom * self.height / len(example.label)
         image, label, top = self._cut(example.image, example.label, scale, target, rng)
+        if self.countryside and rng.random() < settings.countryside_share:
+            self.countryside(image, label, rng)
         if settings.mix_share and rng.random() < settings.mix_share:
             self._mix(image, label, zoom, rng)
         if rng.random() < settings.paste_share and len(self.people):
@@ -137,7 +136,7 @@ class CropSampler:
         rows = rng.integers(self.crop)
         photo, classes = np.roll(photo, rows, 0), np.roll(classes, rows, 0)
         region &= classes != VOID
-        _blend(image, photo, region)
+        blend(image, photo, region)
         label[region] = classes[region]
 
     def _paste(
@@ -157,7 +156,7 @@ class CropSampler:
         inside = self.is_protected.take(classes)
         photo = resize_image(source.image[y0:y1, x0:x1], height, width)
         light = (image[::8, ::8].mean() + 10) / (source.image[::8, ::8].mean() + 10)
-        _blend(image[window], photo, inside, light)
+        blend(image[window], photo, inside, light)
         label[window][inside] = classes[inside]
 
     def _object_weights(self, label: np.ndarray) -> np.ndarray:

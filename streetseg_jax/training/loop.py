@@ -33,10 +33,8 @@ class Trainer:
     ) -> None:
         parallel.check_batch(batch, parts)
         self._task, self._optimizer, self._batch, self._parts = task, optimizer, batch, parts
-        self._steps = [  # each compiles when it is first used
-            parallel.on_all_devices(make_step(task, optimizer, seed, frozen), donate=True)
-            for frozen in (freeze_batch_norm, True)
-        ]
+        step = make_step(task, optimizer, seed, freeze_batch_norm)
+        self._step = parallel.on_all_devices(step, donate=True)
         self._replicate = parallel.on_all_devices(lambda state, _: state)
 
     def state(self, weights: Arrays, optimizer: Arrays | None = None) -> TrainState:
@@ -67,18 +65,11 @@ class Trainer:
         return ahead(make, range(start, stop), workers)
 
     def step(
-        self,
-        state: TrainState,
-        batch: Batch,
-        number: int,
-        rate: float,
-        stop: bool = False,
-        frozen: bool = False,
+        self, state: TrainState, batch: Batch, number: int, rate: float, stop: bool = False
     ) -> tuple[TrainState, float, bool]:
         """The new state, the loss, and whether any host asked to stop."""
         flags = np.full(jax.local_device_count(), stop, np.int32)
-        shared = state, np.int32(number), np.float32(rate)
-        state, *results = self._steps[frozen](shared, (batch, flags))
+        state, *results = self._step((state, np.int32(number), np.float32(rate)), (batch, flags))
         loss, stops = parallel.to_host(results)
         return state, float(loss), bool(stops)
 
@@ -102,7 +93,6 @@ class Schedule:
     rate: Callable[[int], float]
     checkpoint_every: int
     validate_at: frozenset[int]
-    freeze_after: int  # later steps keep batch norm's statistics
 
 
 def train_loop(
@@ -128,8 +118,8 @@ def train_loop(
         )
         began = time.perf_counter() - start.seconds
         for step, batch in enumerate(batches, start.step + 1):
-            rate, frozen = schedule.rate(step - 1), step > schedule.freeze_after
-            state, loss, stop = trainer.step(state, batch, step - 1, rate, bool(signals), frozen)
+            rate = schedule.rate(step - 1)
+            state, loss, stop = trainer.step(state, batch, step - 1, rate, bool(signals))
             validating = step in schedule.validate_at
             saving = (
                 stop or validating or step == schedule.steps or not step % schedule.checkpoint_every
