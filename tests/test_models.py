@@ -14,7 +14,7 @@ from streetseg_jax.deploy.executor import GraphExecutor
 from streetseg_jax.deploy.folding import fold
 from streetseg_jax.deploy.onnx_runtime import OnnxNetwork
 from streetseg_jax.methods.dense import make_network
-from streetseg_jax.models import variables
+from streetseg_jax.models import ops, variables
 from streetseg_jax.models.alexnet import AlexNet
 from streetseg_jax.models.caffe_weights import read_alexnet
 from streetseg_jax.models.encoders import ResNet
@@ -83,6 +83,13 @@ def test_every_form_of_a_network_equals_plain_flax(spec, changes, stride, monkey
     assert float_form(FRAME[:1, :1]).shape == (1, 1, 11)
     quantized = quantization.int8_network(plain, quantization.measure_ranges(plain, [FRAME]))
     assert_close(OnnxNetwork(quantized.SerializeToString())(FRAME), expected, 0.15)
+
+
+def test_doubling_keeps_a_map_in_place_at_odd_sizes():
+    x = np.random.default_rng(0).standard_normal((1, 5, 6, 2), np.float32)
+    even, odd = (ops.resize_like(x, np.zeros((1, *n, 2)), True) for n in ((10, 12), (9, 11)))
+    assert_close(even, jax.image.resize(x, even.shape, "linear"), 1e-5)
+    assert_close(odd, even[:, :9, :11], 1e-6)
 
 
 def test_classes_of_one_group_keep_their_own_rows_in_the_graph():

@@ -62,6 +62,7 @@ def _apply(
         case "resize_like":
             for axis in (2, 1):
                 length, old, new = inputs[1].shape[axis], sizes[0][axis - 1], sizes[1][axis - 1]
+                new = 2 * old if settings["doubling"] else new
                 x = pooling.interpolate(x, axis, np.arange(length), old, new)
             return x
         case "add":

@@ -122,6 +122,9 @@ def emit(add: Builder, node: Node, inputs: list[str]) -> str:
             )
         case "adaptive_pool":
             return _adaptive_pool(add, x, settings["cells"])
+        case "resize_like" if settings["doubling"]:
+            doubled = add("Resize", x, "", [1.0, 1.0, 2.0, 2.0], mode="linear")
+            return add("Slice", doubled, [0, 0], add.size_of(inputs[1]), [2, 3])
         case "resize_like":
             return add.resize(x, add.size_of(inputs[1]))
         case "concatenate":

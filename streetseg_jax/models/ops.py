@@ -60,11 +60,16 @@ def adaptive_pool(x: Map, cells: int) -> Map:
     return pooling.adaptive_pool(x, cells)
 
 
-def resize_like(x: Map, like: Map) -> Map:
-    """Bilinear resize to another map's height and width."""
+def resize_like(x: Map, like: Map, doubling: bool = False) -> Map:
+    """Bilinear resize to another map's height and width.
+
+    `doubling` resizes by exactly 2 and cuts off the rest, so maps of odd sizes stay aligned.
+    """
     if isinstance(x, Node):
-        return x.then("resize_like", like)
-    return pooling.resize(x, like.shape[1:3])
+        return x.then("resize_like", like, doubling=doubling)
+    height, width = like.shape[1:3]
+    size = (2 * x.shape[1], 2 * x.shape[2]) if doubling else (height, width)
+    return pooling.resize(x, size)[:, :height, :width]
 
 
 def concatenate(maps: Sequence[Map]) -> Map:

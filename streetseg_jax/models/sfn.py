@@ -51,6 +51,7 @@ class DecoderBlock(nn.Module):
     size: int
     dilation: int
     features: int
+    doubling: bool = False
 
     @nn.compact
     def __call__(self, x: Map, skip: Map) -> Map:
@@ -58,7 +59,7 @@ class DecoderBlock(nn.Module):
         lateral = Conv(width, (1, 1), name="lateral")(norm_relu(skip, "lateral_bn"))
         if self.kind == "late_merge":
             lateral = GlobalConvolution(self.size, name="global_convolution")(lateral)
-        x = lateral + ops.resize_like(x, skip)
+        x = lateral + ops.resize_like(x, skip, self.doubling)
         if self.kind == "early_merge":
             x = GlobalConvolution(self.size, name="global_convolution")(norm_relu(x, "merge_bn"))
         elif self.kind == "erf":
@@ -115,7 +116,8 @@ class TaperedNetwork(nn.Module):
         x = PyramidPooling(self.width, self.grids, name="pyramid")(x)
         for level, (kind, quarters) in enumerate(_TAPER):
             width = max(1, self.width * quarters // 4)
-            x = DecoderBlock(kind, 7, 1, width, name=f"decoder{level}")(x, skips.pop())
+            block = DecoderBlock(kind, 7, 1, width, doubling=True, name=f"decoder{level}")
+            x = block(x, skips.pop())
         return classify(norm_relu(x, "head_bn"), self.classes, 1, self.graph)
 
 
