@@ -13,7 +13,7 @@ from streetseg_jax.methods.dense import initial_weights
 from streetseg_jax.methods.predictor import Predictor
 from streetseg_jax.progress import text_table
 
-PRESETS = "swiftnet erf_pspnet erf_123 erf_248 late_merge early_merge tapered resnet34 mobilenet"
+PRESETS = "swiftnet erf_pspnet erf_123 erf_248 late_merge early_merge resnet34 mobilenet"
 
 
 def main() -> None:
