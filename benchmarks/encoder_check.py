@@ -9,7 +9,7 @@ from harness import Peers, parser
 from huggingface_hub import hf_hub_download
 from inference import frames_of
 
-from streetseg_jax.models.encoders import ResNet
+from streetseg_jax.models.encoders.resnet import ResNet
 from streetseg_jax.models.pretrained import HUB_MODELS, read_encoder_weights
 from streetseg_jax.models.variables import nested
 

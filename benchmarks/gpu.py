@@ -13,7 +13,7 @@ import training
 from harness import Peers, parser
 
 from streetseg_jax import runtime
-from streetseg_jax.methods.loading import read_model
+from streetseg_jax.storage.models import read_model
 
 
 def main() -> None:

@@ -17,7 +17,7 @@ import numpy as np
 import safetensors.numpy
 
 from streetseg_jax import runtime
-from streetseg_jax.card import Arrays
+from streetseg_jax.arrays import Arrays
 from streetseg_jax.kernels import convolution, pooling
 
 Case = Callable[[], tuple[float, Any]]  # one call: its seconds and its result

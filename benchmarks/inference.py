@@ -13,19 +13,19 @@ from harness import Case, Peers, parser, plain_flax, race, timed
 
 import streetseg_jax
 from streetseg_jax import cli, runtime
-from streetseg_jax.card import StoredModel
-from streetseg_jax.data.images import resize_image
+from streetseg_jax.data.media.images import resize_image
 from streetseg_jax.data.sources import open_data
 from streetseg_jax.kernels.pooling import resize
 from streetseg_jax.methods.dense import make_network, record_graph
-from streetseg_jax.methods.loading import read_model
 from streetseg_jax.models.variables import nested
 from streetseg_jax.progress import text_table
+from streetseg_jax.storage.card import StoredModel
+from streetseg_jax.storage.models import read_model
 
 
 def write_peer_file(network: bytes, path: Path) -> None:
     """An ONNX network, followed by upsampling and the decision. Peers fix its size on loading."""
-    from streetseg_jax.deploy.onnx_graph import FRAME, SCORES, UINT8, Builder, onnx
+    from streetseg_jax.export.onnx_graph import FRAME, SCORES, UINT8, Builder, onnx
 
     graph, add = onnx.load_model_from_string(network).graph, Builder("peer/")
     add.nodes, add.constants = list(graph.node), list(graph.initializer)
@@ -83,7 +83,7 @@ def main() -> None:
     )
     options = arguments.parse_args()
     runtime.keep_freed_memory()
-    from streetseg_jax.deploy.onnx_graph import float_network
+    from streetseg_jax.export.onnx_graph import float_network
 
     model = read_model(options.model)
     networks = {"float32": float_network(record_graph(model, False))[0].SerializeToString()}

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from streetseg_jax import runtime
-from streetseg_jax.methods.loading import read_model
-from streetseg_jax.training.run_directory import RunDirectory
+from streetseg_jax.storage.models import read_model
+from streetseg_jax.storage.run_directory import RunDirectory
 
 _SETTINGS = "model.encoder=tiny model.width=32 data.crop=48 train.checkpoint_every=10"
 

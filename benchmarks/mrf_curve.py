@@ -12,12 +12,12 @@ from typing import Any
 from streetseg_jax import cli, runtime
 from streetseg_jax.commands.evaluate import data_for
 from streetseg_jax.data.dataset import Entry
-from streetseg_jax.data.images import resize_image
+from streetseg_jax.data.media.images import resize_image
 from streetseg_jax.evaluation.confusion import Confusion
-from streetseg_jax.methods.loading import read_model
-from streetseg_jax.methods.options import Options
-from streetseg_jax.methods.predictor import Predictor
+from streetseg_jax.inference.options import Options
+from streetseg_jax.inference.predictor import Predictor
 from streetseg_jax.progress import text_table
+from streetseg_jax.storage.models import read_model
 from streetseg_jax.superpixels.segments import SIZE
 from streetseg_jax.threads import ahead
 

@@ -9,13 +9,14 @@ import numpy as np
 from harness import Case, Peers, parser, plain_flax, race, timed
 
 from streetseg_jax import runtime
-from streetseg_jax.card import Arrays, Plan
+from streetseg_jax.arrays import Arrays
 from streetseg_jax.commands.train import make_trainer, read_training_data
-from streetseg_jax.config import load_config, to_settings
+from streetseg_jax.config import load_config
 from streetseg_jax.data.sources import open_data
 from streetseg_jax.methods import dense
 from streetseg_jax.models import layers
 from streetseg_jax.progress import text_table
+from streetseg_jax.storage.card import Plan
 
 SETTINGS = {"model.weights": "none", "optimizer.kind": "adamw", "loss.class_weight_power": 0}
 
@@ -33,7 +34,7 @@ class Steps:
     """Training steps from one set of weights. Ours include the input pipeline."""
 
     def __init__(self, data: str, batch: int, crop: int) -> None:
-        self.config = to_settings(load_config("sfn:plain_loss", SETTINGS))
+        self.config = load_config("sfn:plain_loss", SETTINGS).settings
         self.data = read_training_data(self.config, open_data(data).for_training())[0]
         self.plan = Plan(max(crop, self.data.survey.median_height), crop, batch, 0)
         self.weights: Arrays = dense.initial_weights(self.config, self.data.labels)

@@ -5,13 +5,13 @@ import functools
 from harness import parser, race, timed
 
 from streetseg_jax import cli, runtime
-from streetseg_jax.card import Card, Plan, StoredModel
-from streetseg_jax.config import load_config, to_settings
+from streetseg_jax.config import load_config
 from streetseg_jax.data.generated import generate_scene
 from streetseg_jax.data.known import CAMVID
+from streetseg_jax.inference.predictor import Predictor
 from streetseg_jax.methods.dense import initial_weights
-from streetseg_jax.methods.predictor import Predictor
 from streetseg_jax.progress import text_table
+from streetseg_jax.storage.card import Card, Plan, StoredModel
 
 PRESETS = "swiftnet erf_pspnet erf_123 erf_248 late_merge early_merge resnet34 mobilenet"
 
@@ -24,7 +24,7 @@ def main() -> None:
     (width, height), cases, sizes = options.size, {}, {}
     frame = generate_scene(0, height, width).image
     for preset in PRESETS.split():
-        config = to_settings(load_config(f"sfn:{preset}"))
+        config = load_config(f"sfn:{preset}").settings
         weights = initial_weights(config, CAMVID)
         card = Card(config, CAMVID, Plan(height, 0, 0, 0), {}, [], {})
         cases[preset] = timed(

@@ -14,6 +14,7 @@ def get_config() -> ConfigDict:
                 "stride": 8,  # or 32
                 "width": 4096,  # of fc6 and fc7
                 "weights": "none",  # or AlexNet's .onnx or .caffemodel file
+                "aligned": True,  # False stretches the maps at sizes that 32 does not divide
             },
             "data": {
                 "height": 256,  # the working height; 0: the training frames' median
@@ -22,10 +23,12 @@ def get_config() -> ConfigDict:
                 "train_on_val": False,
                 "groups": (),  # three lists of class names, least important first
                 "protected": (),  # class names
+                "shares": (),  # of the samples, for each --data; empty: by their frames
+                "args": {},  # keyword arguments for a function given as --data
                 "cache_mb": 2048,
             },
             "augment": {"min_scale": 1.0, "max_scale": 1.25, "flip": True, "jitter": 0.5},
-            "loss": {"kind": "cross_entropy", "class_weight_power": 0.0, "dice": 0.0},
+            "loss": {"kind": "cross_entropy", "args": {}, "class_weight_power": 0.0, "dice": 0.0},
             "optimizer": {
                 "kind": "adamw",  # muon, adam, sgd
                 "learning_rate": 2e-4,

@@ -25,6 +25,8 @@ def get_config() -> ConfigDict:
                 "majority": (),  # class names; empty: sky, building and road, or the largest
                 "groups": (),  # three lists of class names, least important first
                 "protected": (),  # class names
+                "shares": (),  # of the samples, for each --data; empty: by their frames
+                "args": {},  # keyword arguments for a function given as --data
                 "cache_mb": 2048,
             },
             "augment": {

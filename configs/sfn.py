@@ -11,15 +11,21 @@ def get_config() -> ConfigDict:
             "method": "sfn",
             "seed": 0,
             "model": {
-                "network": "sfn",  # tapered, erf_pspnet
-                "encoder": "resnet18",  # resnet16, resnet34, mobilenetv2; untrained: resnet10, tiny
-                "weights": "imagenet",  # "none", or a safetensors file with timm's names
+                "network": "sfn",  # tapered, guided, erf_pspnet, or your own as module:name
+                "network_args": {},  # keyword arguments for your own
+                # resnet14, 16, 34 or 50, mobilenetv2, dinov2_small or dinov2_base; without
+                # published weights, resnet10, tiny or dinov2_tiny; or your own as module:name
+                "encoder": "resnet18",
+                "encoder_args": {},  # keyword arguments, such as DINOv2's rank of adapters
+                "weights": "imagenet",  # the published ones; "none"; or a safetensors file
+                "backbone": "dinov2_base",  # of the guided network
                 "block": "early_merge",  # late_merge, erf, swiftnet
                 "width": 128,
                 "grids": (8, 4, 2, 1),
                 "dilations": (1, 2, 3),  # of the erf block, coarse to fine
                 "classifier": "convolution",  # or graph
                 "graph": (),  # classes x classes; empty: from the importance groups
+                "aligned": True,  # False stretches the decoder's maps, as the paper's code does
             },
             "data": {
                 "height": 0,  # the working height; 0: the training frames' median
@@ -28,6 +34,8 @@ def get_config() -> ConfigDict:
                 "train_on_val": False,
                 "groups": (),  # three lists of class names, least important first
                 "protected": (),  # class names
+                "shares": (),  # of the samples, for each --data; empty: by their frames
+                "args": {},  # keyword arguments for a function given as --data
                 "cache_mb": 2048,
             },
             "augment": {
@@ -40,10 +48,12 @@ def get_config() -> ConfigDict:
                 "object_balance": 0.5,
                 "mix_share": 0.0,
                 "camera_share": 0.0,
+                "night_share": 0.0,
                 "countryside_share": 0.0,
             },
             "loss": {
-                "kind": "cross_entropy",  # or importance_aware
+                "kind": "cross_entropy",  # importance_aware, or your own as module:name
+                "args": {},  # keyword arguments, such as importance_aware's lambda_ and alpha
                 "class_weight_power": 0.75,  # of the paper's weights; 0: none
                 "dice": 3.0,
             },
@@ -55,6 +65,7 @@ def get_config() -> ConfigDict:
                 "warmup": 0.03,  # share of the steps
                 "final_rate": 0.0025,  # share of the rate that the cosine ends at
                 "drop_every": 0,  # steps between tenfold drops, instead of the cosine
+                "muon_layers": "new",  # or narrow: those up to 256 wide that have the full rate
             },
             "train": {
                 "steps": 0,
@@ -74,6 +85,8 @@ def get_config() -> ConfigDict:
 
 
 _TAPERED = {"model.network": "tapered", "model.encoder": "resnet16"}
+# An eighth of BDD's training rides is set aside, to choose settings on.
+_WITH_BDD = {"data.holdout": "???????[01]-*", "data.shares": (1, 2)}
 _PLAIN_LOSS = {
     "loss.dice": 0.0,
     "loss.class_weight_power": 1.0,
@@ -100,30 +113,59 @@ PRESETS: dict[str, dict[str, Any]] = {
     "erf_pspnet": {"model.network": "erf_pspnet", "model.weights": "none"},
     # Not in the paper: a faster decoder, on ResNet-18 less its last block.
     "tapered": _TAPERED,
-    # The bundled model's recipe, for --data camvid.
+    # The bundled model's recipe. The model card has its commands.
     "bundled": _TAPERED
+    | _WITH_BDD
     | {
+        "data.shares": (1, 3),
         "data.crop": 320,
         "train.batch": 6,
-        "train.steps": 7200,
-        "train.validations": 8,
-        "augment.min_scale": 0.7,
-        "augment.max_scale": 1.6,
-        "augment.mix_share": 0.25,
-        "augment.camera_share": 0.5,
-        "loss.class_weight_power": 0.5,
+        "train.steps": 7000,
+        "train.validations": 4,
+        "augment.min_scale": 0.75,
+        "augment.max_scale": 1.5,
+        "augment.paste_share": 0.25,
+        "augment.mix_share": 0.1,
+        "augment.camera_share": 0.3,
+        "augment.night_share": 0.05,
+        "loss.class_weight_power": 0.4,
+        "optimizer.learning_rate": 2e-3,
+        "optimizer.pretrained_rate": 0.15,
         "optimizer.weight_decay": 0.04,
     },
-    # Its second stage: `--config sfn:bundled,finish --init FIRST_RUN`.
-    "finish": {
-        "seed": 1,
+    # The accurate model's recipe. The model card has its commands.
+    "accurate": {
+        "model.network": "guided",
+        "model.encoder": "resnet14",
+        "data.crop": 256,
+        "train.batch": 6,
         "train.steps": 800,
-        "train.freeze_batch_norm": True,
+        "augment.min_scale": 0.8,
+        "augment.paste_share": 0.0,
+        "augment.camera_share": 0.6,
+        "augment.night_share": 0.25,
+        "loss.class_weight_power": 0.4,
+        "optimizer.weight_decay": 0.05,
+    },
+    # Its second round, for --data camvid --data BDD, with the first as --init and --teacher.
+    "second_round": _WITH_BDD | {"train.steps": 3000, "augment.night_share": 0.15},
+    # What `streetseg adapt` trains with.
+    "adapt": {
         "train.validations": 0,
-        "augment.countryside_share": 0.2,
-        "optimizer.learning_rate": 3e-4,
+        "train.freeze_batch_norm": True,
+        "augment.min_scale": 0.8,
+        "augment.max_scale": 1.3,
+        "augment.jitter": 0.6,
+        "augment.rare_share": 0.3,
+        "loss.class_weight_power": 0.4,
+        "optimizer.learning_rate": 6e-4,
+        "optimizer.pretrained_rate": 0.15,
     },
     # Encoders.
+    "resnet50": {"model.encoder": "resnet50"},
+    "dinov2_small": {"model.encoder": "dinov2_small"},
+    "dinov2_base": {"model.encoder": "dinov2_base"},
+    "adapters": {"model.encoder_args.rank": 8},  # after either of those two
     "resnet34": {"model.encoder": "resnet34"},
     "mobilenet": {"model.encoder": "mobilenetv2"},
     "scratch": {"model.weights": "none"},

@@ -2,7 +2,7 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import ModuleType
 
 
@@ -24,6 +24,11 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> UserError:
     close = difflib.get_close_matches(name, valid, n=1)
     hint = f" Did you mean '{close[0]}'?" if close else ""
     return UserError(f"Unknown {kind} '{name}'.{hint} Valid: {', '.join(valid) or 'none'}.")
+
+
+def listed(items: Sequence[object], most: int = 3) -> str:
+    """The first few, as the end of a sentence."""
+    return ", ".join(map(str, items[:most])) + (" ..." if len(items) > most else ".")
 
 
 def require(module: str, extra: str, purpose: str) -> ModuleType:

@@ -6,11 +6,16 @@ so the loss is the whole batch's, and the mean of the devices' gradients is its 
 """
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
+
+from streetseg_jax.errors import UserError
+
+_ABSENT = -1e4  # a logit with no probability
 
 
 def paper_class_weights(shares: np.ndarray, offset: float = 1.02) -> np.ndarray:
@@ -70,6 +75,45 @@ def cross_entropy(
     return _ratio(total, _class_sums(1.0, truth, axis_name).sum())
 
 
+def pixelwise(
+    function: Callable[[jax.Array, jax.Array], jax.Array],
+    logits: jax.Array,
+    labels: jax.Array,
+    class_weights: ArrayLike = 1.0,
+    pixel_weights: jax.Array | None = None,
+    axis_name: str | None = None,
+) -> jax.Array:
+    """sum(w[label] * v * function(logits, labels)) / N over the N labelled pixels.
+
+    `function` gives one value a pixel. It sees class 0 in place of void, and that is left out.
+    """
+    labels, classes = labels.astype(jnp.int32), logits.shape[-1]
+    values = function(logits, jnp.where(labels < classes, labels, 0))
+    if jnp.shape(values) != labels.shape:
+        raise UserError(
+            f"A loss must return one value a pixel, {labels.shape}, not {jnp.shape(values)}."
+        )
+    values = (values if pixel_weights is None else values * pixel_weights).reshape(-1)
+    truth = labels.reshape(-1) == jnp.arange(classes)[:, None]
+    total = jnp.sum(_class_sums(values, truth, axis_name) * class_weights)
+    return _ratio(total, _class_sums(1.0, truth, axis_name).sum())
+
+
+def within_known(logits: jax.Array, known: jax.Array, background: int | None = None) -> jax.Array:
+    """Logits [B,...,classes] for samples that label only their `known` [B,classes] classes.
+
+    The others leave the softmax, so they are neither taught nor punished. Where a sample labels
+    `background`, they count as that. Where it does not, its labelled pixels are not background.
+    """
+    known = known.reshape(len(known), *[1] * (logits.ndim - 2), -1)
+    if background is None:
+        return jnp.where(known, logits, _ABSENT)
+    is_background = jnp.arange(logits.shape[-1]) == background
+    joins = is_background | (~known & known[..., background, None])
+    rest = jax.nn.logsumexp(jnp.where(joins, logits, _ABSENT), -1, keepdims=True)
+    return jnp.where(is_background, rest, jnp.where(known, logits, _ABSENT))
+
+
 def importance_aware(
     logits: jax.Array,
     labels: jax.Array,
@@ -77,11 +121,14 @@ def importance_aware(
     class_weights: ArrayLike = 1.0,
     pixel_weights: jax.Array | None = None,
     axis_name: str | None = None,
+    *,
+    lambda_: float = 0.5,
+    alpha: float = 2.0,
 ) -> jax.Array:
-    """[I1 + (f1 + 2) I2 + (f1 + 2)(f2 + 2) I3] / N, for `groups` [classes] of 1, 2 or 3.
+    """[I1 + (f1 + alpha) I2 + (f1 + alpha)(f2 + alpha) I3] / N, for `groups` [classes] of 1 to 3.
 
     I_g is the weighted cross-entropy summed over group g. With p the true class's probability,
-    f_t = mean((M + 0.5)(p - M)^2) / 2 over the pixels of group t and above, where M is 1 above
+    f_t = mean((M + lambda)(p - M)^2) / 2 over the pixels of group t and above, where M is 1 above
     group t and 0 in it. Gradients flow through f1 and f2.
     """
     log_p, truth = _by_class(logits, labels)
@@ -90,10 +137,12 @@ def importance_aware(
     def factor(level: int) -> jax.Array:
         above, included = (groups > level).astype(jnp.float32), groups >= level
         errors = _class_sums((jnp.exp(log_p) - above[:, None]) ** 2, truth, axis_name)
-        return _ratio(jnp.sum(errors * (above + 0.5) * included), jnp.sum(counts * included)) / 2
+        return (
+            _ratio(jnp.sum(errors * (above + lambda_) * included), jnp.sum(counts * included)) / 2
+        )
 
-    second = factor(1) + 2
-    importance = jnp.stack([1.0, second, second * (factor(2) + 2)])[groups - 1]
+    second = factor(1) + alpha
+    importance = jnp.stack([1.0, second, second * (factor(2) + alpha)])[groups - 1]
     return cross_entropy(logits, labels, importance * class_weights, pixel_weights, axis_name)
 
 

@@ -12,7 +12,22 @@ from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
+from streetseg_jax.errors import UserError
+
 ALLOCATOR = (-4, 0), (-1, -1), (-8, 1)  # M_MMAP_MAX, M_TRIM_THRESHOLD and M_ARENA_MAX, with values
+_VECTOR_FLAGS = "avx512_bf16", "avx512_vnni", "avx512f", "avx2"
+_computing: list[int] = []  # the process in which a model was first opened
+
+
+def refuse_forked() -> None:
+    """JAX's threads do not survive a fork, so a child would wait for them for ever."""
+    if not _computing:
+        _computing.append(os.getpid())
+    if _computing[0] != os.getpid():
+        raise UserError(
+            "This process was forked from one that had opened a model, and JAX cannot run in it. "
+            'Start workers with multiprocessing.get_context("spawn"), or use threads.'
+        )
 
 
 def silence_dependencies() -> None:
@@ -92,6 +107,16 @@ def cores() -> int:
     return os.cpu_count() or 1
 
 
+def peak_memory_mb() -> float | None:
+    """None on Windows, which has no such count."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / (2**20 if sys.platform == "darwin" else 2**10)
+
+
 def _cpu_field(name: str) -> str:
     info = Path("/proc/cpuinfo")
     for line in info.read_text().splitlines() if info.exists() else []:
@@ -101,10 +126,17 @@ def _cpu_field(name: str) -> str:
     return ""
 
 
+def has_bfloat16() -> bool:
+    """Whether matrix products are faster in bfloat16 here."""
+    import jax
+
+    return jax.default_backend() != "cpu" or "avx512_bf16" in _cpu_field("flags").split()
+
+
 def cpu_name() -> str:
     """The CPU's model and its widest vector instructions."""
     flags = _cpu_field("flags").split()
-    vector = next((flag for flag in ("avx512_vnni", "avx512f", "avx2") if flag in flags), "")
+    vector = next((flag for flag in _VECTOR_FLAGS if flag in flags), "")
     family = _cpu_field("cpu family") and f"family {_cpu_field('cpu family')}"
     parts = _cpu_field("model name") or platform.processor(), family, vector, f"{cores()} cores"
     return ", ".join(part for part in parts if part)

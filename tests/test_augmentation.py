@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from streetseg_jax.data.appearance import other_camera
-from streetseg_jax.data.countryside import Countryside
-from streetseg_jax.data.crops import Augmentation, CropSampler
+from streetseg_jax.data.augment.appearance import other_camera
+from streetseg_jax.data.augment.countryside import Countryside
+from streetseg_jax.data.augment.crops import CropSampler
 from streetseg_jax.data.dataset import Computed, Example
 from streetseg_jax.data.known import CAMVID
 from streetseg_jax.data.labels import VOID, LabelSpace
 from streetseg_jax.data.survey import FrameCache, survey
 from streetseg_jax.errors import UserError
+from streetseg_jax.settings import Augmentation
 from tests.helpers import scene
 
 

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 from streetseg_jax import losses
-from streetseg_jax.methods.loading import read_model
 from streetseg_jax.models.layers import AXIS, BatchNorm, Conv
+from streetseg_jax.storage.models import read_model
 from streetseg_jax.training import parallel
 from streetseg_jax.training.step import Task, TrainState, gradients
 from tests.helpers import (
@@ -44,7 +44,8 @@ def test_accumulated_parts_with_frozen_batch_norm_equal_the_whole_batch():
     task = Task(
         network, lambda f, b: losses.cross_entropy(f(b["image"]), b["label"], axis_name=AXIS), dict
     )
-    state = TrainState(**network.init(jax.random.key(0), images), optimizer=())
+    weights = network.init(jax.random.key(0), images)
+    state = TrainState(weights.pop("params"), weights, ())
     step = parallel.on_all_devices(lambda s, b: gradients(task, s, b, jax.random.key(0), True))
 
     def run(parts):
@@ -54,7 +55,7 @@ def test_accumulated_parts_with_frozen_batch_norm_equal_the_whole_batch():
         return parallel.to_host(step(state, parallel.local_batch(sample, 0, 4, parts)))
 
     assert_close(run(2), run(1), 1e-5)
-    assert_close(run(2)[2], state.batch_stats, 0)
+    assert_close(run(2)[2], state.collections, 0)
 
 
 def two_hosts(*arguments):

@@ -12,12 +12,14 @@ from streetseg_jax.data.sources import open_data
 from streetseg_jax.evaluation.bootstrap import blocks_of
 from streetseg_jax.evaluation.confusion import Confusion
 from streetseg_jax.files import csv_bytes
-from streetseg_jax.methods.options import Options
+from streetseg_jax.inference.options import Options
 from tests.helpers import read_json, save, scene, streetseg, write_scenes
 
 
 def test_scores_of_a_small_confusion_matrix():
-    confusion = Confusion.of(np.array([0, 0, 0, 1, 255]), np.array([0, 0, 1, 1, 2]), 3)
+    confusion = Confusion.of(
+        np.array([0, 0, 0, 1, 255]), np.array([0, 0, 1, 1, 2]), np.ones(3, bool)
+    )
     np.testing.assert_allclose(confusion.iou, [2 / 3, 1 / 2, np.nan])
     np.testing.assert_allclose(confusion.precision, [1, 1 / 2, np.nan])
     assert (confusion.pixel_accuracy, confusion.mean_class_accuracy) == pytest.approx(
@@ -141,4 +143,6 @@ def test_compare(sfn_run, sfn_copy, scnn_run, scenes, tmp_path, refused):
     assert "trained on" in refused("compare", sfn_run, sfn_copy, *arguments, "--split", "train")
     card = sfn_copy / "run.json"
     card.write_text(card.read_text().replace('"sky"', '"heaven"'))
-    assert "different classes" in refused("compare", sfn_run, sfn_copy, *arguments)
+    assert streetseg("compare", sfn_run, sfn_copy, *arguments) == 0  # on the ten that they share
+    first, second = read_json(tmp_path / "out/compare.json").values()
+    assert first["mean_iou"] == second["mean_iou"] and first["classes"][0]["iou"] is None

@@ -8,8 +8,8 @@ import pytest
 
 import streetseg_jax
 from streetseg_jax.commands.export import export
-from streetseg_jax.deploy import native
-from streetseg_jax.methods.options import Options
+from streetseg_jax.inference.options import Options
+from streetseg_jax.storage import native
 from tests.helpers import assert_close, scene, streetseg
 
 FRAMES = np.stack([scene(2000 + i, 97, 131).image for i in range(4)])

@@ -6,7 +6,7 @@ from PIL import Image
 
 from streetseg_jax import UserError
 from streetseg_jax.data import known
-from streetseg_jax.data.images import resize_label, turn_upright
+from streetseg_jax.data.media.images import resize_label, turn_upright
 from streetseg_jax.data.sources import open_data
 from streetseg_jax.data.splits import held_out
 from tests.helpers import save, scene

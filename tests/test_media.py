@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from streetseg_jax import UserError
-from streetseg_jax.data import images
+from streetseg_jax.data.media import images
 from tests.helpers import save, scene, streetseg
 
 

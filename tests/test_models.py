@@ -7,17 +7,17 @@ import pytest
 import safetensors.numpy
 
 from streetseg_jax import UserError
-from streetseg_jax.config import load_config, to_settings
+from streetseg_jax.config import load_config
 from streetseg_jax.data.known import CAMVID
-from streetseg_jax.deploy import onnx_graph, quantization
-from streetseg_jax.deploy.executor import GraphExecutor
-from streetseg_jax.deploy.folding import fold
-from streetseg_jax.deploy.onnx_runtime import OnnxNetwork
-from streetseg_jax.methods.dense import make_network
+from streetseg_jax.export import onnx_graph, quantization
+from streetseg_jax.inference.executor import GraphExecutor
+from streetseg_jax.inference.folding import fold
+from streetseg_jax.inference.onnx_runtime import OnnxNetwork
+from streetseg_jax.methods.networks import make_network
 from streetseg_jax.models import ops, variables
 from streetseg_jax.models.alexnet import AlexNet
 from streetseg_jax.models.caffe_weights import read_alexnet
-from streetseg_jax.models.encoders import ResNet
+from streetseg_jax.models.encoders.resnet import ResNet
 from streetseg_jax.models.graph import Node
 from streetseg_jax.models.graph_classifier import normalized_adjacency
 from streetseg_jax.models.pretrained import import_encoder
@@ -28,7 +28,7 @@ FRAME = scene(0, 45, 70).image
 
 def network_of(spec, **changes):
     overrides = {f"model.{key}": value for key, value in changes.items()}
-    return make_network(to_settings(load_config(spec, overrides)), CAMVID)
+    return make_network(load_config(spec, overrides).settings.model, CAMVID)
 
 
 def random_weights(network, frame=FRAME):
@@ -184,7 +184,7 @@ def write_caffemodel(path, numbers=(100, 1, 7)):
 
 
 def test_imported_alexnet_equals_onnx_runtime(tmp_path):
-    from streetseg_jax.deploy.onnx_runtime import open_session
+    from streetseg_jax.inference.onnx_runtime import open_session
 
     path, rgb = write_onnx_alexnet(tmp_path / "a.onnx"), scene(0, 227, 227).image[None]
     data = (rgb[..., ::-1] - np.float32([104.0, 116.7, 122.7])).transpose(0, 3, 1, 2)

@@ -6,12 +6,35 @@ from PIL import Image
 
 import streetseg_jax
 from streetseg_jax import UserError
-from streetseg_jax.data.images import resize_scores
-from streetseg_jax.deploy import decision
-from streetseg_jax.methods.predictor import Predictor
+from streetseg_jax.data.dataset import Example
+from streetseg_jax.data.labels import LabelSpace
+from streetseg_jax.data.mapping import ClassMapping
+from streetseg_jax.data.media.images import resize_scores
+from streetseg_jax.inference import decision
+from streetseg_jax.inference.predictor import Predictor
 from streetseg_jax.recall import calibration, rules
 from streetseg_jax.recall.objects import Truth
 from tests.helpers import read_json, save, scene, streetseg, write_scenes
+
+
+def truth_of(label, instances, protected, boxes=None, names="abcdefghijk"):
+    labels = LabelSpace.from_names(names).protecting(names[i] for i in protected)
+    return Truth(Example("", label, label, instances, boxes), ClassMapping.between(labels, labels))
+
+
+def test_boxes_count_people_by_a_quarter_and_excuse_their_cycles():
+    predicted = np.zeros((360, 480), bool)
+    boxes = [(1, 0, 0, 10, 20), (1, 20, 0, 30, 20), (1, 40, 0, 49, 11), (2, 60, 0, 80, 20)]
+    boxes = np.array([*boxes, (0, 100, 0, 120, 20)], float)
+    predicted[0:5, 0:10] = predicted[0:7, 20:27] = True  # 50 and 49 of 200 pixels
+    predicted[0:10, 40:50] = predicted[0:10, 60:70] = predicted[0:10, 100:110] = True
+    truth = truth_of(
+        np.full((360, 480), 255, np.uint8), None, [1], boxes, ["car", "person", "bike"]
+    )
+    assert truth.missed(predicted) == [False, True]  # the third is too small to count
+    assert [alarm.box[1].start for alarm in truth.false_alarms(predicted)] == [100]
+    margin = np.where(predicted, -1.0, 1.0)
+    assert [person.critical_bias(margin) for person in truth.objects] == [-1, 1]
 
 
 def test_objects_misses_and_false_alarms():
@@ -21,11 +44,11 @@ def test_objects_misses_and_false_alarms():
     predicted[0:5, 0:10] = predicted[20:24, 0:30] = True  # half of one, under half of the other
     predicted[40:60, 0:10] = predicted[100:120, 0:20] = True  # on the small one, and on void
     predicted[200:205, 0:10] = predicted[220:227, 0:7] = True  # 50 and 49 pixels
-    truth = Truth(label, None, [1])
+    truth = truth_of(label, None, [1])
     assert truth.missed(predicted) == [False, True]
     assert [alarm.box[0].start for alarm in truth.false_alarms(predicted)] == [200]
     instances = np.where(np.arange(480) < 5, 1, 2) * (np.arange(360)[:, None] < 10)
-    assert len(Truth(label, instances, [1]).objects) == 2
+    assert len(truth_of(label, instances, [1]).objects) == 3  # the third has no id: a crowd
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -36,7 +59,7 @@ def test_one_pass_gives_what_each_bias_would(seed):
     near, size = rules.hold_back_far_pixels(logits, (9, 10)), (48, 64)
     candidates, truth = (
         decision.candidates(near, size, (9, 10)),
-        Truth(scene(seed).label, None, (9, 10)),
+        truth_of(scene(seed).label, None, (9, 10)),
     )
     before = np.zeros(size, bool)
     for bias in (-1, 0, 2, 4, 7, 100):

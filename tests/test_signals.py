@@ -7,7 +7,7 @@ import time
 import numpy as np
 import pytest
 
-from streetseg_jax.methods.loading import read_model
+from streetseg_jax.storage.models import read_model
 from tests.helpers import (
     TINY_SCNN,
     TINY_SFN,

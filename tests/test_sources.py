@@ -12,10 +12,11 @@ import pytest
 
 from streetseg_jax import UserError
 from streetseg_jax.data import download
-from streetseg_jax.data.crops import Augmentation, CropSampler
+from streetseg_jax.data.augment.crops import CropSampler
 from streetseg_jax.data.dataset import Computed
 from streetseg_jax.data.sources import open_data
 from streetseg_jax.data.survey import FrameCache, survey
+from streetseg_jax.settings import Augmentation
 from tests.helpers import save, scene, streetseg, write_scenes
 
 
@@ -50,7 +51,7 @@ def test_the_checksum_is_the_real_camvid(real_data):
 
 def sampler_of(dataset, seed=0, megabytes=10):
     frames = FrameCache(dataset.split("train"), megabytes)
-    augmentation = Augmentation(0.75, 1.4, True, 1.0, 0.5, 0.5, 0.5, 0.5, 0.5)
+    augmentation = Augmentation(0.75, 1.4, True, 1.0, 0.5, 0.5, 0.5, 0.5, 0.5, 0.2)
     found = survey(frames, dataset.labels)
     return CropSampler(frames, found, dataset.labels, 48, 32, augmentation, seed)
 
@@ -117,4 +118,6 @@ def test_inspect_lists_every_fault_at_once(tmp_path, refused):
     save(masks / "f4.png", scene(4).label + 30)
     save(masks / "f5.png", scene(5).label, format="JPEG")
     message = refused("inspect", tmp_path)
-    assert all(f"f{i}.png" in message for i in range(6)) and "6 fault" in message
+    assert all(f"f{i}.png" in message for i in range(2, 6)) and "4 fault" in message
+    remarks = " ".join(open_data(tmp_path).remarks)
+    assert "f0.png" in remarks and "f1.png" in remarks

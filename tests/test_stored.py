@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 import streetseg_jax
-from streetseg_jax.config import differences, load_config, to_settings
-from streetseg_jax.training.run_directory import RunDirectory
+from streetseg_jax.config import differences, load_config
+from streetseg_jax.storage.run_directory import RunDirectory
 from tests.helpers import TINY_SFN
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -35,7 +35,7 @@ def test_a_format_1_run_keeps_its_optimizer():
 def test_a_format_1_run_matches_the_command_that_started_it():
     started = TINY_SFN | {"train.steps": 200, "train.checkpoint_every": 200}
     stored = RunDirectory(FIXTURES / "format-1/sfn").card().config
-    assert differences(stored, to_settings(load_config("sfn", started))) == []
+    assert differences(stored, load_config("sfn", started)).settings == []
 
 
 def test_a_newer_format_is_refused(tmp_path):

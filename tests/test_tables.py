@@ -3,8 +3,8 @@
 import pytest
 
 from streetseg_jax import UserError
+from streetseg_jax.data.formats.tables import ClassRow, read_class_table
 from streetseg_jax.data.sources import open_data
-from streetseg_jax.data.tables import ClassRow, read_class_table
 from tests.helpers import save, scene
 
 SAVINGS = {

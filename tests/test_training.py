@@ -1,8 +1,11 @@
 """The train step, the `train` verb, and what it refuses."""
 
+import dataclasses
+import itertools
 import json
 import shutil
 import struct
+import types
 
 import jax
 import numpy as np
@@ -10,15 +13,17 @@ import pytest
 from tensorboardX.proto.event_pb2 import Event
 
 import streetseg_jax
+from streetseg_jax import config
 from streetseg_jax.commands import train as train_command
-from streetseg_jax.config import load_config, read_config_file, split_spec
-from streetseg_jax.deploy.executor import GraphExecutor
-from streetseg_jax.methods.dense import record_graph
-from streetseg_jax.methods.loading import read_model
+from streetseg_jax.config import ConfigFile, load_config, split_spec
+from streetseg_jax.inference.executor import GraphExecutor
+from streetseg_jax.methods import method_of
+from streetseg_jax.storage.card import Plan
+from streetseg_jax.storage.models import read_model
+from streetseg_jax.storage.run_directory import RunDirectory
 from streetseg_jax.sweeps.trials import expand
-from streetseg_jax.training import optimizers
-from streetseg_jax.training.loop import Trainer
-from streetseg_jax.training.run_directory import RunDirectory
+from streetseg_jax.training import loop, optimizers, schedule
+from streetseg_jax.training.trainer import Trainer
 from tests.helpers import (
     TINY_SFN,
     assert_close,
@@ -44,7 +49,7 @@ def data(scenes, tmp_path):
 def test_a_run_records_itself(sfn_run):
     rows, card = metric_rows(sfn_run), read_json(sfn_run / "run.json")
     assert [step for step, _ in rows] == list(range(1, 201)) and rows[-1][1] < rows[0][1] / 2
-    assert card["plan"] == {"height": 48, "crop": 48, "batch": 4, "steps": 200}
+    assert card["plan"] == {"height": 48, "crop": 48, "batch": 4, "steps": 200, "earlier": []}
     assert card["started"]["versions"]["jax"] == jax.__version__ and card["data"]["fingerprint"]
     content, losses = next((sfn_run / "tensorboard").iterdir()).read_bytes(), []
     while content:
@@ -81,6 +86,13 @@ def test_bad_data_is_refused_before_training(data, tmp_path, refused, spoil, cau
         (["--config.train.accumulate=3"], "3 or 6"),
         (["--config.loss.kind=focal"], "cross_entropy"),
         (["--minutes", 0], "positive"),
+        (["--config.predict.rule=mle"], "Did you mean 'ml'"),
+        (["--config.augment.rare_share=2"], "from 0 to 1"),
+        (["--config", "sfn:tapered"], "ignores config.model.block"),
+        (["--config.model.dilations=(2,4,8)"], "ignores config.model.dilations"),
+        (["--config.model.encoder_args.rank=4"], "encoder_args"),
+        (["--config.loss.args.gamma=2"], "loss.args"),
+        (["--config.data.args.size=2"], "data.args"),
     ],
 )
 def test_bad_settings_are_refused(scenes, tmp_path, refused, arguments, cause):
@@ -90,9 +102,9 @@ def test_bad_settings_are_refused(scenes, tmp_path, refused, arguments, cause):
 
 @pytest.mark.parametrize("name", ["sfn", "scnn", "fcn"])
 def test_every_preset_and_sweep_loads(name):
-    module = read_config_file(split_spec(name)[0])
-    assert all(load_config(f"{name}:{preset}").method == name for preset in module["PRESETS"])
-    assert all(len(expand(name, sweep, {}, False)) > 1 for sweep in module["SWEEPS"])
+    module = ConfigFile.read(split_spec(name)[0])
+    assert all(load_config(f"{name}:{preset}").settings.method == name for preset in module.presets)
+    assert all(len(expand(name, sweep, {}, False)) > 1 for sweep in module.sweeps)
 
 
 def test_an_existing_run_is_never_damaged(sfn_copy, data, refused):
@@ -143,16 +155,59 @@ def test_a_fault_stops_the_run_and_keeps_the_last_checkpoint(
     assert read_model(tmp_path / "run").card.step == 2
 
 
-def test_minutes_become_steps_that_a_resumed_run_keeps(scenes, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("factor", [0.5, 2.0])
+@pytest.mark.parametrize("change_at", [0.02, 0.5, 0.85])
+def test_a_budget_is_kept_when_the_machine_changes_speed(factor, change_at):
+    budget, plan, step, seconds = schedule.Budget(600), Plan(8, 8, 1, 1140), 0, 0.0
+    while step < plan.steps:
+        step, seconds = step + 1, seconds + 0.5 * (factor if seconds > 600 * change_at else 1)
+        if (steps := budget.steps_that_fit(plan, step, seconds)) != plan.steps:
+            plan = schedule.with_length(plan, step, steps)
+    assert 0.92 < seconds / 600 < 1.05 and len(plan.earlier) < 30
+    settings = load_config("sfn").settings.optimizer
+    rates = np.array([schedule.learning_rate(settings, plan, n) for n in range(plan.steps)])
+    assert (-0.03 < np.diff(rates[40:]) / rates.max()).all() and (np.diff(rates[40:]) <= 0).all()
+    assert rates[-1] == pytest.approx(settings.learning_rate * settings.final_rate)
+    assert sum(schedule.validates(plan, 4, n + 1) for n in range(plan.steps)) == 4
+
+
+def test_a_resume_replays_the_changes_of_length(scenes, tmp_path, monkeypatch, capsys):
     settings = {key: value for key, value in TINY_SFN.items() if key != "train.steps"}
+    settings["train.checkpoint_every"], clock = 20, itertools.count(0, 0.1)
     measure = Trainer.seconds_per_step
-    for seconds in (2.0, 1.0):
-        monkeypatch.setattr(
-            Trainer, "seconds_per_step", lambda *a, s=seconds, **k: measure(*a, **k) and s
-        )
-        run = train_command.train("sfn", scenes, tmp_path / "run", 0.1, overrides=settings)
-        assert read_json(run / "run.json")["plan"]["steps"] == len(metric_rows(run)) == 2
-    assert "Resuming from step 2" in capsys.readouterr().out
+    monkeypatch.setattr(Trainer, "seconds_per_step", lambda *a, **k: measure(*a, **k) and 0.05)
+    monkeypatch.setattr(loop, "time", types.SimpleNamespace(perf_counter=lambda: next(clock)))
+    run = train_command.train("sfn", scenes, tmp_path / "run", 0.06, overrides=settings)
+    plan, rows = read_json(run / "run.json")["plan"], metric_rows(run)
+    assert plan["earlier"][0][1] == 68 and 33 <= plan["steps"] == len(rows) <= 39
+    shutil.rmtree(run / "checkpoints")
+    train_command.train("sfn", scenes, run, 0.06, overrides=settings)
+    assert "Resuming from step 0" in capsys.readouterr().out and metric_rows(run) == rows
+
+
+def test_a_minimal_config_keeps_the_presets(tmp_path):
+    path = tmp_path / "mine.py"
+    path.write_text(
+        "from ml_collections import ConfigDict\n"
+        "def get_config(): return ConfigDict({'method': 'sfn', 'train': {'batch': 2}})"
+    )
+    train = load_config(f"{path}:resnet34", generated=True).settings.train
+    assert (train.batch, train.steps) == (2, 240)
+    assert len(expand(str(path), "table1", {}, False)) == 12
+
+
+def test_a_run_resumes_after_defaults_and_presets_change(
+    sfn_copy, scenes, tmp_path, monkeypatch, capsys
+):
+    folder = shutil.copytree(config.packaged_folder(), tmp_path / "configs")
+    (folder / "sfn.py").write_text(
+        (folder / "sfn.py").read_text().replace('"dice": 3.0', '"dice": 1.0')
+    )
+    monkeypatch.setattr(config, "packaged_folder", lambda: folder)
+    rows = metric_rows(sfn_copy)
+    shutil.rmtree(sfn_copy / "checkpoints/200")
+    assert streetseg(*command(scenes, sfn_copy, train__steps=200, train__validations=2)) == 0
+    assert "Resuming from step 175" in capsys.readouterr().out and metric_rows(sfn_copy) == rows
 
 
 def test_fine_tuning_matches_classes_by_name(sfn_run, data, tmp_path, refused):
@@ -173,8 +228,9 @@ def test_fine_tuning_takes_the_sources_network(sfn_copy, scenes, tmp_path, refus
     start = "train", "--data", scenes, "--init", sfn_copy, *flags(settings)
     other = "--config", "sfn:tapered", "--workdir", tmp_path / "other"
     assert "another network" in refused(*start, *other)
+    assert "another network" in refused(*start, *other, "--config", "sfn:paper,early_merge")
     assert streetseg(*start, "--workdir", tmp_path / "tuned") == 0
-    assert read_model(tmp_path / "tuned").card.config["model"]["encoder"] == "tiny"
+    assert read_model(tmp_path / "tuned").card.config.model.encoder == "tiny"
     shutil.rmtree(sfn_copy)  # resuming does not need the source
     assert streetseg(*start, "--workdir", tmp_path / "tuned") == 0
     assert "Resuming from step 12" in capsys.readouterr().out
@@ -187,7 +243,7 @@ def test_the_default_optimizer_learns_in_bfloat16_with_xlas_convolutions(scenes,
     losses = [loss for _, loss in metric_rows(tmp_path)]
     assert losses[-1] < 0.8 * losses[0]
     stored, rgb = read_model(tmp_path), scene(0).image
-    graph = record_graph(stored, merge_kernels=False)
+    graph = method_of(stored.card.config).record_graph(stored)
     assert_close(GraphExecutor(graph, jax.numpy.bfloat16)(rgb), GraphExecutor(graph)(rgb), 0.05)
 
 
@@ -204,16 +260,36 @@ def test_muon_flattens_the_singular_values():
     assert 0.6 < values.min() / 72**0.5 < values.max() / 72**0.5 < 1.25
 
 
-@pytest.mark.parametrize("kind", ["muon", "adamw", "adam", "sgd"])
-def test_imported_layers_move_at_their_share_of_the_rate(kind):
-    params = {"imported": np.ones((4, 4), np.float32), "new": np.ones((4, 4), np.float32)}
-    optimizer = optimizers.make_optimizer(kind, 0.0, {"imported": 0.25, "new": 1.0})
+def first_updates(imported=True, width=32, **changes):
+    kernel = np.random.default_rng(0).standard_normal((32, width), np.float32)
+    settings = dataclasses.replace(load_config("sfn").settings.optimizer, weight_decay=0, **changes)
+    optimizer, params = (
+        optimizers.make_optimizer(settings, imported),
+        {"encoder": kernel, "new": kernel},
+    )
     updates = optimizer.update(params, optimizer.init(params), params)[0]
-    assert (updates["new"] < 0).all()
-    np.testing.assert_allclose(updates["imported"], 0.25 * updates["new"], 1e-6)
+    assert all(np.vdot(update, kernel) < 0 for update in updates.values())
+    return updates
+
+
+@pytest.mark.parametrize("kind", ["adamw", "adam", "sgd"])
+def test_imported_layers_move_at_their_share_of_the_rate(kind):
+    updates = first_updates(kind=kind, pretrained_rate=0.25)
+    np.testing.assert_allclose(updates["encoder"], 0.25 * updates["new"], 1e-6)
+
+
+@pytest.mark.parametrize(("rate", "width"), [(0.25, 32), (1.0, 32), (0.25, 320)])
+def test_muon_takes_the_new_layers_whatever_their_width_and_the_rate(rate, width):
+    updates = first_updates(width=width, pretrained_rate=rate)
+    np.testing.assert_allclose(np.abs(updates["encoder"]), rate, 1e-2)  # Adam's first step
+    assert np.abs(updates["new"]).std() > 0.1
 
 
 def test_schedules():
-    cosine = [optimizers.learning_rate(s, 101, 2.0, 0.099, 0.1, 0) for s in (0, 50, 100)]
+    settings = load_config("sfn").settings.optimizer
+    settings = dataclasses.replace(settings, learning_rate=2.0, warmup=0.099, final_rate=0.1)
+    plan = Plan(8, 8, 1, 101)
+    cosine = [schedule.learning_rate(settings, plan, step) for step in (0, 50, 100)]
     assert cosine == pytest.approx([0.2, 1.1, 0.2], 1e-3)
-    assert optimizers.learning_rate(25, 100, 1.0, 0, 0, 10) == pytest.approx(0.01)
+    drops = dataclasses.replace(settings, drop_every=10)
+    assert schedule.learning_rate(drops, plan, 25) == pytest.approx(0.02)

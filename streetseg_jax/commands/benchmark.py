@@ -3,9 +3,7 @@
 import dataclasses
 import io
 import json
-import resource
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -17,15 +15,16 @@ from PIL import Image
 
 from streetseg_jax import runtime
 from streetseg_jax.data.generated import generate_scene
-from streetseg_jax.data.images import check_size, encode
-from streetseg_jax.deploy.frames import working_size
+from streetseg_jax.data.media.images import check_size, encode
 from streetseg_jax.errors import UserError
 from streetseg_jax.files import PathLike
-from streetseg_jax.methods.base import method_of
-from streetseg_jax.methods.loading import locate, read_model
-from streetseg_jax.methods.options import Options
-from streetseg_jax.methods.predictor import Predictor
+from streetseg_jax.inference.frames import working_size
+from streetseg_jax.inference.options import Options
+from streetseg_jax.inference.predictor import Predictor
+from streetseg_jax.loading import make_predictor, read_trusted
+from streetseg_jax.methods import method_of
 from streetseg_jax.progress import text_table
+from streetseg_jax.storage.models import locate
 
 
 def latency(function: Callable[[], Any], repeats: int) -> dict[str, float]:
@@ -38,13 +37,13 @@ def latency(function: Callable[[], Any], repeats: int) -> dict[str, float]:
     return {"median": float(np.median(times[2:])), "p95": float(np.percentile(times[2:], 95))}
 
 
-def _start_up(model: Path, photo: bytes) -> float:
+def _start_up(model: Path, photo: bytes, trust: bool) -> float:
     """Seconds for a whole `predict` of one image in a new process, once its program is cached."""
     with tempfile.TemporaryDirectory() as folder:
         image = Path(folder, "frame.jpg")
         image.write_bytes(photo)
         command, environment = runtime.own_command(
-            "predict", image, "--model", model, "--out", folder
+            "predict", image, "--model", model, "--out", folder, *["--trust"] * trust
         )
         for _ in range(2):
             start = time.perf_counter()
@@ -80,36 +79,38 @@ def benchmark(
     check_size(height, width, "--size")
     if min(batch, repeats, width) < 1:
         raise UserError("--size, --batch and --repeats must be positive.")
-    stored = read_model(model, options.checkpoint)
-    is_dense, calibration = stored.card.config["method"] != "scnn", stored.card.calibration
-    if calibration and options.calibrated:  # the same work, at another height than it was made for
+    stored = read_trusted(model, options)
+    method, calibration = method_of(stored.card.config), stored.card.calibration
+    if (
+        calibration and options.calibrated and not calibration.on_request
+    ):  # the same work, at another height than it was made for
         bias = calibration.bias if options.bias is None else options.bias
         options = dataclasses.replace(options, calibrated=False, bias=bias)
-    if is_dense:
+    if method.own_options(stored.card.plan).height:
         options = dataclasses.replace(options, height=options.height or height)
     rgb = generate_scene(0, height, width).image
     photo = encode(rgb, "JPEG")
-    start_up = _start_up(locate(model), photo)  # first, while this process holds no accelerator
-    runtime.cache_compilations()
-    predictor = Predictor(stored, options)
+    start_up = _start_up(
+        locate(model), photo, options.trust
+    )  # first, while this process holds no accelerator
+    predictor = make_predictor(stored, options)
     times = {
         name: latency(stage, repeats) for name, stage in _stages(predictor, rgb, photo).items()
     }
     together = latency(lambda: predictor.predict([rgb] * batch), -(-repeats // batch))["median"]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     inner = (
-        working_size(height, width, options.height)
+        working_size((height, width), options.height, method.size_multiple)
         if options.height
         else (stored.card.plan.height,) * 2
     )
     result: dict[str, Any] = {
-        "model": method_of(stored.card.config).describe(stored.card.config),
+        "model": method.describe(),
         "frame": f"{width}x{height}",
         "network_size": f"{inner[1]}x{inner[0]}",
         "latency_ms": times,
         "frames_per_second": 1000 * batch / together,
         "start_up_seconds": start_up,
-        "peak_memory_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
+        "peak_memory_mb": runtime.peak_memory_mb(),
         "hardware": runtime.hardware(),
         "versions": runtime.versions(),
     }
@@ -119,7 +120,7 @@ def benchmark(
         text_table(["ms", "median", "95th percentile"], rows),
         f"Throughput in batches of {batch}: {result['frames_per_second']:.2f} frames a second",
         f"`streetseg predict` on one image, start-up included: {start_up:.2f} s",
-        f"Peak memory: {result['peak_memory_mb']:.0f} MB",
+        f"Peak memory: {peak:.0f} MB" if (peak := result["peak_memory_mb"]) else "",
         runtime.describe_devices(),
         ", ".join(f"{name} {version}" for name, version in result["versions"].items()),
     ]

@@ -6,60 +6,82 @@ from typing import Any
 
 import numpy as np
 
-from streetseg_jax.card import Card, StoredModel
-from streetseg_jax.commands.evaluate import data_for
 from streetseg_jax.data.dataset import Dataset, Split
 from streetseg_jax.data.generated import generate_scene
-from streetseg_jax.data.images import resize_image
-from streetseg_jax.deploy import native
-from streetseg_jax.deploy.frames import working_size
+from streetseg_jax.data.media.images import resize_image
+from streetseg_jax.data.sources import DataArgument
 from streetseg_jax.errors import UserError
+from streetseg_jax.evaluation.measuring import data_for
 from streetseg_jax.evaluation.metrics import percent, summarize
+from streetseg_jax.evaluation.scoring import mapping_for
 from streetseg_jax.evaluation.tally import Tally, tally_frame
+from streetseg_jax.export import saving
 from streetseg_jax.files import PathLike, replacing
-from streetseg_jax.methods import saving
-from streetseg_jax.methods.loading import is_onnx, load_model, locate, read_model
-from streetseg_jax.methods.options import Options
-from streetseg_jax.methods.predictor import Predictor
-from streetseg_jax.methods.scoring import ClassMapping
+from streetseg_jax.inference.frames import working_size
+from streetseg_jax.inference.options import Options, chosen
+from streetseg_jax.inference.predictor import Predictor
+from streetseg_jax.loading import load_model, make_predictor, read_trusted
+from streetseg_jax.methods import method_of
 from streetseg_jax.progress import passing
+from streetseg_jax.storage import native
+from streetseg_jax.storage.card import Card, StoredModel
+from streetseg_jax.storage.models import is_onnx, locate, read_model
 
 _RANGE_FRAMES = 32
 _TOLERANCE = {"float32": 2e-3, "float16": 2e-2}  # of the range of the logits
 _ALLOWED_LOSS = 0.01
 
 
-def _check_target(out: Path, source: Path) -> None:
-    """Only an earlier export may be replaced."""
+def _check_target(out: Path, source: Path, card: Card, overwrite: bool) -> Card | None:
+    """Only an earlier export may be replaced. Returns its card, if it is of the same model."""
     if not out.exists():
-        return
+        return None
     if out.samefile(source) or out.is_dir():
         raise UserError(f"{out} is a folder or the model itself. Give --out a new file name.")
     try:
-        read_model(out)
+        earlier = read_model(out).card
     except UserError as error:
         raise UserError(
             f"{out} exists and streetseg did not write it. Choose another --out."
         ) from error
+    if earlier.identity != card.identity and not overwrite:
+        raise UserError(
+            f"{out} holds another model, trained on {earlier.data.name} to step {earlier.step}. "
+            "Choose another --out, check --model, or pass --overwrite to replace it."
+        )
+    return None if overwrite else earlier
 
 
 def _card_with_options(model: Predictor) -> Card:
     """A card whose own settings are those that the model was opened with."""
     card = model.card
-    if model.options.calibrated:
-        return card
-    settings = model.options.scoring() | {"bias": model.bias}
-    config = card.config | {"predict": card.config["predict"] | settings}
-    return dataclasses.replace(card, config=config, labels=model.labels, calibration=None)
+    if calibration := card.calibration if model.options.calibrated else None:
+        if model.options.miss_rate and model.bias is not None:
+            point = {"miss_rate": model.options.miss_rate, "bias": model.bias, "on_request": False}
+            calibration = dataclasses.replace(calibration, **point)  # type: ignore[arg-type]
+        return dataclasses.replace(card, calibration=calibration)
+    scoring, curve = model.options.scoring(), card.calibration
+    still_holds = curve and (curve.options, curve.protected) == (
+        scoring,
+        model.labels.protected_names,
+    )
+    return dataclasses.replace(
+        card,
+        config=dataclasses.replace(
+            card.config, predict=dataclasses.replace(scoring, bias=model.bias)
+        ),
+        labels=model.labels,
+        calibration=curve if curve and curve.on_request and still_holds else None,
+    )
 
 
 def _onnx_network(model: Predictor, range_frames: Split | None) -> bytes:
-    from streetseg_jax.deploy import onnx_graph, quantization
-    from streetseg_jax.methods.dense import record_graph
+    from streetseg_jax.export import onnx_graph, quantization
 
     if model.stored.onnx is not None:
         return model.stored.onnx
-    graph = record_graph(model.stored, merge_kernels=False)
+    method = method_of(model.card.config)
+    graph = method.record_graph(model.stored)
     if range_frames is None:
         return onnx_graph.float_network(graph)[0].SerializeToString()
     images = (
@@ -67,7 +89,7 @@ def _onnx_network(model: Predictor, range_frames: Split | None) -> bytes:
     )
     height = model.options.height or 0
     frames = (
-        resize_image(rgb, *working_size(rgb.shape[0], rgb.shape[1], height)) for rgb in images
+        resize_image(rgb, *working_size(rgb.shape, height, method.size_multiple)) for rgb in images
     )
     return quantization.int8_network(
         graph, quantization.measure_ranges(graph, frames)
@@ -80,7 +102,7 @@ def _check_scores(model: Predictor, path: Path, copy: Predictor, precision: str)
     if precision in _TOLERANCE:
         # A superpixel model's labels can jump at a tie in its MRF, so its network is compared.
         plain = [
-            Predictor(m.stored, Options(mrf_lambda=0, calibrated=False))
+            make_predictor(m.stored, Options(mrf_lambda=0, calibrated=False))
             if m.options.mrf_lambda
             else m
             for m in (model, copy)
@@ -93,8 +115,11 @@ def _check_scores(model: Predictor, path: Path, copy: Predictor, precision: str)
             )
         print(f"Scores match to {error:.1e} of their range.")
     if is_onnx(path):
-        from streetseg_jax.deploy.onnx_runtime import open_session
+        from streetseg_jax.inference.onnx_runtime import open_session
 
+        # At the working size, since Pillow and ONNX round differently when they scale a frame.
+        multiple = method_of(copy.card.config).size_multiple
+        rgb = generate_scene(0, *working_size(rgb.shape, copy.options.height or 0, multiple)).image
         labels = open_session(path.read_bytes()).run(["labels"], {"image": rgb[None]})[0][0]
         if (changed := np.mean(labels != copy.predict(rgb))) > (
             0.05 if precision == "int8" else 0.01
@@ -107,15 +132,15 @@ def _check_scores(model: Predictor, path: Path, copy: Predictor, precision: str)
 def _check_accuracy(
     model: Predictor, copy: Predictor, dataset: Dataset, allow_loss: bool
 ) -> dict[str, Any]:
-    mapping, split = ClassMapping.between(model.labels, dataset.labels), dataset.split("val")
+    mapping, split = mapping_for(model, dataset), dataset.split("val")
     tallies, changed = [Tally(), Tally()], []
     for index, entry in enumerate(passing(split, "Checking", len(split))):
-        example = mapping.apply(entry.load())
+        example = entry.load()
         both = [m.predict(example.image) for m in (model, copy)]
         changed.append(np.mean(both[0] != both[1]))
         for tally, labels in zip(tallies, both, strict=True):
-            tally += tally_frame(index, example, mapping.prediction.take(labels), model.labels)
-    scores = [summarize(tally, model.labels, {}, dataset.kind) for tally in tallies]
+            tally += tally_frame(index, example, labels, mapping)
+    scores = [summarize(tally, mapping, {}, dataset.kind) for tally in tallies]
     iou = [s["mean_iou"] for s in scores]
     missed = [s["protected"] and s["protected"]["miss_rate"] for s in scores]
     print(
@@ -123,7 +148,10 @@ def _check_accuracy(
         f"mIoU {percent(iou[0])} -> {percent(iou[1])}, "
         f"people missed {percent(missed[0])} -> {percent(missed[1])}"
     )
-    if max(iou[0] - iou[1], (missed[1] or 0) - (missed[0] or 0)) > _ALLOWED_LOSS and not allow_loss:
+    if (
+        max((iou[0] or 0) - (iou[1] or 0), (missed[1] or 0) - (missed[0] or 0)) > _ALLOWED_LOSS
+        and not allow_loss
+    ):
         raise UserError(
             "That loses more than one point, so nothing was written. Pass --allow-loss to keep it."
         )
@@ -133,11 +161,12 @@ def _check_accuracy(
 def export(
     out: PathLike,
     model: PathLike | None = None,
-    data: PathLike | None = None,
+    data: DataArgument | None = None,
     int8: bool = False,
     half: bool = False,
     allow_loss: bool = False,
     options: Options | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     """Write the file. With `data`, return the scores on val as [before, after]."""
     out, precision = Path(out), "int8" if int8 else "float16" if half else "float32"
@@ -145,17 +174,25 @@ def export(
         raise UserError("--int8 needs --data, to set its ranges and to check what it loses.")
     if half and (int8 or is_onnx(out)):
         raise UserError("--half is for a native file, and not together with --int8.")
-    _check_target(out, locate(model))
-    source = load_model(model, options)
-    stored, card = source.stored, _card_with_options(source)
+    asked = options or Options()
+    exact = dataclasses.replace(asked, precision="float32")  # as the file will be checked
+    stored = read_trusted(model, exact)
+    earlier = _check_target(out, locate(model), stored.card, overwrite)
+    source = make_predictor(stored, exact)
+    card = _card_with_options(source)
+    if earlier and earlier.calibration and not source.options.calibrated and asked.calibrated:
+        if (
+            asked.bias is not None
+            or chosen(asked.scoring()).items() - chosen(earlier.calibration.options).items()
+        ):
+            raise UserError(
+                f"{out} is calibrated for other options. Pass --overwrite to lose that."
+            )
+        print(f"Keeping the calibration that {out} has.")
+        card = dataclasses.replace(card, calibration=earlier.calibration)
     if stored.onnx is not None and (int8 or not is_onnx(out)):
         raise UserError(f"{model} is an ONNX file. Export from the run directory or a native file.")
-    if is_onnx(out) and card.config["method"] == "scnn":
-        raise UserError(
-            "The superpixel method cannot be an ONNX file: SLIC and the graph cut loop on the host "
-            "and have no ONNX operators. Export it natively, as in --out model.streetseg."
-        )
-    dataset = data_for(source, data) if data is not None else None
+    dataset = data_for(card, data) if data is not None else None
     if is_onnx(out):
         saving.check_single_view(source.options)
         network = _onnx_network(source, dataset.split("train") if dataset and int8 else None)
@@ -164,7 +201,7 @@ def export(
         content = native.to_bytes(card, native.shrink(stored.weights, precision), stored.assets)
     with replacing(out) as temporary:
         temporary.write_bytes(content)
-        copy = load_model(temporary)
+        copy = load_model(temporary, Options(trust=asked.trust, precision="float32"))
         _check_scores(source, temporary, copy, precision)
         result = _check_accuracy(source, copy, dataset, allow_loss) if dataset else {}
     print(f"Wrote {out} ({len(content) / 1e6:.1f} MB)")

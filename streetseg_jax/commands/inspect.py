@@ -8,11 +8,11 @@ import numpy as np
 
 from streetseg_jax.data.audit import audit
 from streetseg_jax.data.dataset import Dataset
-from streetseg_jax.data.images import resize_image
-from streetseg_jax.data.sources import open_data
+from streetseg_jax.data.media.images import resize_image
+from streetseg_jax.data.sources import DataArgument, open_data
 from streetseg_jax.errors import UserError
 from streetseg_jax.evaluation import page
-from streetseg_jax.evaluation.rendering import overlay
+from streetseg_jax.evaluation.rendering import truth_overlay
 from streetseg_jax.files import OutputFolder, PathLike
 from streetseg_jax.progress import text_table
 
@@ -24,9 +24,7 @@ def _samples(dataset: Dataset) -> list[page.Html]:
         for entry in split[:: -(-len(split) // 6)]:
             with contextlib.suppress(UserError):  # it is among the faults
                 example = entry.load()
-                both = np.hstack(
-                    [example.image, overlay(example.image, example.label, dataset.labels)]
-                )
+                both = np.hstack([example.image, truth_overlay(example, dataset.labels)])
                 scale = min(1, 960 / max(both.shape))
                 small = resize_image(both, *(max(1, round(n * scale)) for n in both.shape[:2]))
                 pictures.append(page.picture(small, entry.name))
@@ -38,7 +36,9 @@ def _samples(dataset: Dataset) -> list[page.Html]:
     return sections
 
 
-def inspect(data: PathLike, out: PathLike | None = None, as_json: bool = False) -> dict[str, Any]:
+def inspect(
+    data: DataArgument, out: PathLike | None = None, as_json: bool = False
+) -> dict[str, Any]:
     """Print and return the findings. If the data cannot be used, all faults are raised together."""
     folder = OutputFolder(out) if out else None
     if folder:
@@ -54,6 +54,8 @@ def inspect(data: PathLike, out: PathLike | None = None, as_json: bool = False) 
         "splits": found.splits,
         "unlabelled": found.unlabelled,
         "shares": {name: shares.tolist() for name, shares in found.shares.items()},
+        "boxes": {name: counts.tolist() for name, counts in found.boxes.items()},
+        "unread": list(map(str, dataset.unread)),
         "faults": found.faults,
         "remarks": found.remarks,
     }
@@ -62,10 +64,7 @@ def inspect(data: PathLike, out: PathLike | None = None, as_json: bool = False) 
         *dataset.reasons,
         "Labelled pairs: "
         + (", ".join(f"{n} {name}" for name, n in found.splits.items()) or "none"),
-        *(
-            f"Without labels, for prediction only: {n} in {name}"
-            for name, n in found.unlabelled.items()
-        ),
+        *(f"Without labels: {n} in {name}" for name, n in found.unlabelled.items()),
         "Sizes: "
         + (", ".join(sizes) if len(sizes) < 5 else f"{len(sizes)}, {sizes[0]} to {sizes[-1]}"),
         "Protected: " + (", ".join(labels.protected_names) or "no class"),
@@ -78,6 +77,11 @@ def inspect(data: PathLike, out: PathLike | None = None, as_json: bool = False) 
     rows.append(
         [255, "(void)", *(f"{max(0, 100 - 100 * s.sum()):.2f}" for s in found.shares.values())]
     )
+    if dataset.boxes_only:
+        header, rows = header[:2], [row[:2] for row in rows[:-1]]
+    for name, counts in found.boxes.items():
+        header.append(f"{name}, boxes")
+        rows = [[*row, counts[i] if i < len(counts) else ""] for i, row in enumerate(rows)]
     last = "For a page with sample overlays, add --out DIR."
     if folder:
         notes = [page.tag("p", line, class_="note") for line in found.faults + found.remarks]

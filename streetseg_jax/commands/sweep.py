@@ -1,5 +1,6 @@
 """`sweep`: run the trials that a config declares, and rank them."""
 
+import dataclasses
 import os
 import signal
 from collections.abc import Mapping, Sequence
@@ -8,8 +9,8 @@ from typing import Any
 
 import filelock
 
-from streetseg_jax.config import Settings, differences
-from streetseg_jax.data.sources import open_data
+from streetseg_jax.config import differences
+from streetseg_jax.data.sources import as_list, open_data
 from streetseg_jax.errors import Interrupted, UserError
 from streetseg_jax.files import (
     OutputFolder,
@@ -19,11 +20,11 @@ from streetseg_jax.files import (
     read_json,
     write_durably,
 )
-from streetseg_jax.methods.fine_tuning import adopt_network
 from streetseg_jax.progress import text_table
+from streetseg_jax.storage.run_directory import RunDirectory
 from streetseg_jax.sweeps import processes, summary
 from streetseg_jax.sweeps.trials import Trial, expand
-from streetseg_jax.training.run_directory import RunDirectory
+from streetseg_jax.training.resuming import changes_from
 
 
 class _Sweep:
@@ -41,12 +42,6 @@ class _Sweep:
     def _lock(self, name: object) -> filelock.BaseFileLock:
         return filelock.FileLock(self.folder / f".lock-{name}")
 
-    def _settings(self, trial: Trial, run: RunDirectory) -> Settings:
-        """The trial's settings as `run`, which holds its model, stores them."""
-        if not self.training["init"]:
-            return trial.settings
-        return adopt_network(trial.settings, run.card().config, trial.overrides)
-
     def state(self, trial: Trial) -> str:
         if self._metrics(trial).exists():
             return "finished"
@@ -57,9 +52,11 @@ class _Sweep:
     def open(self) -> None:
         """Refuse a folder that holds anything but this sweep, since finished trials are skipped."""
         data, record = self.training["data"], self.folder / "sweep.json"
+        places = [os.path.realpath(d) if os.path.exists(d) else d for d in data]
         asked = self.training | {
             "sweep": self.name,
-            "data": os.path.realpath(data) if data and os.path.exists(data) else data,
+            "data": places if places[1:] else next(iter(places), None),
+            "trust": None,
         }
         self.folder.mkdir(parents=True, exist_ok=True)
         with self._lock("summary"):
@@ -72,11 +69,7 @@ class _Sweep:
         changes = differences(read_json(record), asked)
         for trial in self.trials:
             if (run := RunDirectory(self.folder / trial.folder)).exists():
-                changes += [
-                    line
-                    for line in differences(run.card().config, self._settings(trial, run))
-                    if "cache_mb" not in line
-                ]
+                changes += changes_from(run.card(), trial.config)
         if changes:
             listed = "\n  ".join(dict.fromkeys(changes))
             raise UserError(
@@ -84,7 +77,7 @@ class _Sweep:
             )
 
     def _train(self, trial: Trial) -> None:
-        from streetseg_jax.commands.train import train
+        from streetseg_jax.runs import train
 
         if self.state(trial) != "finished":
             print(f"Trial {trial.index}: {trial.describe()}", flush=True)
@@ -104,7 +97,10 @@ class _Sweep:
                 self._train(first)
                 if not run.exists():
                     trained = RunDirectory(self.folder / first.folder)
-                    trained.copy_to(run.path, self._settings(trial, trained))
+                    settings = dataclasses.replace(
+                        trained.card().config, predict=trial.config.settings.predict
+                    )
+                    trained.copy_to(run.path, settings, trial.config.request)
             with self._lock(trial.index):
                 self._train(trial)
         except Interrupted:
@@ -141,17 +137,23 @@ def sweep(
     name: str,
     workdir: PathLike,
     config: str = "sfn",
-    data: PathLike | None = None,
+    data: PathLike | Sequence[PathLike] | None = None,
     minutes: float | None = None,
     init: PathLike | None = None,
     index: int | None = None,
     dry_run: bool = False,
     devices: Sequence[str] | None = None,
     overrides: Mapping[str, Any] | None = None,
+    teacher: PathLike | None = None,
+    trust: bool = False,
 ) -> list[summary.Row]:
     """Run what is not finished, or only trial `index`, and return the ranking."""
-    trials = expand(config, name, overrides or {}, data in (None, "generated"))
-    training = {"data": data and str(data), "minutes": minutes, "init": init and str(init)}
+    if any(map(callable, [*as_list(data), *(overrides or {}).values()])):
+        raise UserError("A sweep's trials are processes, so name your code as module:name.")
+    sources = list(map(str, as_list(data)))
+    trials = expand(config, name, overrides or {}, sources in ([], ["generated"]))
+    training: dict[str, Any] = {"data": sources, "minutes": minutes, "trust": trust}
+    training |= {"init": init and str(init), "teacher": teacher and str(teacher)}
     job = _Sweep(Path(workdir), name, trials, training)
     if index is not None and not 0 <= index < len(trials):
         raise UserError(f"--index must be from 0 to {len(trials) - 1}, not {index}.")
@@ -163,16 +165,20 @@ def sweep(
         ]
         print(text_table(["index", "trial", "shares the model of", "state"], listed))
         return []
-    if index is None:
-        open_data(data or "generated").split("train")  # one message, instead of one a trial
+    for source in sources if index is None and not teacher else []:
+        # One message, instead of one a trial.
+        open_data(source, trials[0].config.settings.data.args).split("train")
     job.open()
     if index is not None:
         job.run(trials[index])
         return job.summarize()
     flags = training | {"config": config, "sweep": name, "workdir": workdir}
+    flags |= {"data": None, "trust": None}
     flags |= {f"config.{key}": value for key, value in (overrides or {}).items()}
     arguments = [
         "sweep",
+        *["--trust"] * trust,
+        *(f"--data={source}" for source in sources),
         *(f"--{key}={value}" for key, value in flags.items() if value is not None),
     ]
     left = [trial for trial in trials if job.state(trial) != "finished"]

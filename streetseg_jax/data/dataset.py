@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import fnmatch
+import functools
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
-from streetseg_jax.data import images, masks
+from streetseg_jax.data.codec import MaskCodec
 from streetseg_jax.data.labels import VOID, LabelSpace
-from streetseg_jax.data.splits import held_out
+from streetseg_jax.data.mapping import Covers
+from streetseg_jax.data.splits import held_out, natural_key
 from streetseg_jax.errors import UserError
 
 
@@ -25,6 +27,7 @@ class Example:
     image: np.ndarray  # uint8[H,W,3]
     label: np.ndarray  # uint8[H,W]; 255 is void
     instances: np.ndarray | None = None  # int32[H,W]; 0 is no instance
+    boxes: np.ndarray | None = None  # [N,5]: class, left, top, right, bottom of unpainted objects
 
 
 def pixel_digest(array: np.ndarray) -> str:
@@ -40,6 +43,10 @@ class Entry(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def image(self) -> Path | None:
+        """The photo's file, if it has one."""
+
     def load(self) -> Example: ...
 
 
@@ -52,58 +59,18 @@ class Computed:
 
     name: str
     make: Callable[[], Example]
+    image: Path | None = None
 
     def load(self) -> Example:
         return self.make()
 
 
-@dataclasses.dataclass(frozen=True)
-class FilePair:
-    """An entry that is a photo and a mask on disk."""
+class NoLabels(UserError):
+    """A folder holds photos and nothing that labels them."""
 
-    name: str
-    image: Path
-    mask: Path
-    codec: masks.MaskCodec
-    instances: Path | None = None
-    mask_orientation: str = ""  # "upright" or "stored", where the user has said
-    read_mask: Callable[[Path], masks.RawMask] = masks.read_mask
-
-    def load(self) -> Example:
-        image, turned = images.read_photo(self.image)
-        raw = self.read_mask(self.mask)
-        label = self._align(self.codec.decode(raw, self.mask), raw, self.mask, image, turned)
-        if self.instances is None:
-            return Example(self.name, image, label)
-        raw = masks.read_mask(self.instances)
-        keys = raw.values if raw.values is not None else raw.colours
-        assert keys is not None
-        ids = keys.astype(np.int32)
-        if self.instances.stem.endswith("instanceIds"):
-            ids[ids < 1000] = 0  # Cityscapes: a bare class id marks stuff or a crowd
-        instances = self._align(ids.take(raw.codes), raw, self.instances, image, turned)
-        return Example(self.name, image, label, instances)
-
-    def _align(
-        self, array: np.ndarray, raw: masks.RawMask, path: Path, image: np.ndarray, turned: int
-    ) -> np.ndarray:
-        """The mask as it lies on the upright photo."""
-        if turned != 1 and raw.orientation == 1 and self.mask_orientation != "upright":
-            as_stored = images.turn_upright(array, turned)
-            if as_stored.shape == image.shape[:2]:
-                if array.shape == as_stored.shape and self.mask_orientation != "stored":
-                    raise UserError(
-                        f"{self.image} has EXIF orientation {turned}, and {path.name} could have "
-                        "been drawn on the upright or on the stored picture. Say which in "
-                        'streetseg.toml: mask_orientation = "upright" or "stored".'
-                    )
-                array = as_stored
-        if array.shape != image.shape[:2]:
-            raise UserError(
-                f"{self.image} is {image.shape[1]}x{image.shape[0]} but its mask {path} is "
-                f"{array.shape[1]}x{array.shape[0]}. Save both at one size."
-            )
-        return array
+    def __init__(self, message: str, photos: Sequence[Path]) -> None:
+        super().__init__(message)
+        self.photos = photos
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,10 +81,45 @@ class Dataset:
     kind: str  # camvid, cityscapes, siftflow, generated or other: selects the paper's recipe
     reasons: Sequence[str]  # what was recognised, and why
     labels: LabelSpace
-    splits: dict[str, Split]
-    unlabelled: dict[str, Sequence[Path]] = dataclasses.field(default_factory=dict)
+    splits: Mapping[str, Split]
+    unlabelled: Mapping[str, Sequence[Path]] = dataclasses.field(default_factory=dict)
     faults: Sequence[tuple[str, str]] = ()  # (split, message): these make that split unusable
     remarks: Sequence[str] = ()
+    unread: Sequence[Path] = ()  # files that lie beside the data
+    is_divided: bool = True  # False where the data has no val or test, so that ours are made up
+    boxes_only: bool = False
+    covers: Covers = dataclasses.field(default_factory=dict)
+    protects: bool = False  # whether the user chose its protected classes
+    labelled_by: str = ""  # the teacher's identity, for model-labelled data
+    codecs: Sequence[MaskCodec] = ()  # how its mask files store the classes
+
+    @classmethod
+    def from_arrays(
+        cls,
+        classes: Iterable[str],
+        name: str = "data",
+        **splits: Sequence[tuple[np.ndarray, np.ndarray]],
+    ) -> Dataset:
+        """From sequences, lazy or not, of (uint8[H,W,3], integer[H,W]) in which 255 is void."""
+        labels = LabelSpace.from_names(classes)
+
+        def load(split: str, index: int) -> Example:
+            image, label = map(np.asarray, splits[split][index])
+            if image.dtype != np.uint8 or image.shape != (*label.shape[:2], 3) or label.ndim != 2:
+                raise UserError(
+                    f"{name} {split}[{index}] must be uint8[H,W,3] with labels [H,W], not "
+                    f"{image.dtype}{list(image.shape)} with {list(label.shape)}."
+                )
+            if (strays := label[~np.isin(label, [*range(len(labels)), VOID])]).size:
+                raise UserError(f"{name} {split}[{index}] has the label {strays[0]}: no class.")
+            return Example(f"{split}_{index}", image, label.astype(np.uint8))
+
+        entries = {
+            s: [Computed(f"{s}_{i}", functools.partial(load, s, i)) for i in range(len(pairs))]
+            for s, pairs in splits.items()
+        }
+        divided = set(splits) != {"train"}
+        return cls(name, "other", ["Made by a function."], labels, entries, is_divided=divided)
 
     def for_training(self, holdout: str = "") -> Dataset:
         """With a val split, and with training frames that match `holdout` in a split so named."""
@@ -135,20 +137,26 @@ class Dataset:
         return dataclasses.replace(self, splits={k: v for k, v in splits.items() if v})
 
     def is_labelled(self, name: str) -> bool:
-        """Whether a split exists and any of its masks has a pixel that is not void."""
-        return any((entry.load().label != VOID).any() for entry in self.splits.get(name, []))
+        """Whether a split exists and has a box, or a pixel that is not void."""
+        examples = (entry.load() for entry in self.splits.get(name, []))
+        return any(
+            (e.boxes is not None and len(e.boxes) > 0) or (e.label != VOID).any() for e in examples
+        )
 
     def split(self, name: str) -> Split:
-        """A split that can be trained or scored on."""
-        faults = [message for split, message in self.faults if split in (name, "")]
+        """A split that can be trained or scored on, or `all` of them together."""
+        faults = [text for split, text in self.faults if split in (name, "") or name == "all"]
         if faults:
             more = f" `streetseg inspect` lists {len(faults) - 1} more." if faults[1:] else ""
             raise UserError(faults[0] + more)
+        if name == "all" and (names := list(filter(self.is_labelled, self.splits))):
+            entries = (entry for own in names for entry in self.splits[own])
+            return sorted(entries, key=lambda entry: natural_key(entry.name))
         if not self.is_labelled(name):
             others = ", ".join(other for other in self.splits if other != name) or "none"
             raise UserError(f"{self.name} has no labelled '{name}' split. Other splits: {others}.")
         return self.splits[name]
 
     def scored_split(self) -> str:
-        """Test where it is labelled, else val."""
-        return "test" if self.is_labelled("test") else "val"
+        """All of a set without splits. Else test where it is labelled, and else val."""
+        return "all" if not self.is_divided else "test" if self.is_labelled("test") else "val"

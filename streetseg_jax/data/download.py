@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from tqdm import tqdm
 
-from streetseg_jax.data.images import opened
+from streetseg_jax.data.media.images import opened
 from streetseg_jax.errors import UserError
 from streetseg_jax.runtime import cache_dir
 

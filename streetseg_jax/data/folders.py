@@ -1,164 +1,169 @@
-"""Read a data set from a folder, whatever its layout."""
+"""Read a data set from a folder: choose its reader, then apply its description and its splits."""
 
 import collections
-import re
-from collections.abc import Sequence
+import dataclasses
+import functools
+import os
+from collections.abc import Callable
 from pathlib import Path
 
-from streetseg_jax.data import known, pairing
-from streetseg_jax.data.classes import find_classes
-from streetseg_jax.data.dataset import Dataset, Entry, FilePair, Split
-from streetseg_jax.data.description import read_description
-from streetseg_jax.data.images import image_suffixes
+import numpy as np
+
+from streetseg_jax.data.dataset import Computed, Dataset, Entry, Example, NoLabels
+from streetseg_jax.data.download import fetch_camvid
+from streetseg_jax.data.formats import coco
+from streetseg_jax.data.formats.cvat import read_cvat
+from streetseg_jax.data.formats.description import FILE_NAME
+from streetseg_jax.data.formats.labelme import read_labelme
+from streetseg_jax.data.formats.masks import read_masks
+from streetseg_jax.data.formats.pairing import Pairs, pair
+from streetseg_jax.data.formats.predicted import read_predicted
+from streetseg_jax.data.formats.reading import Folder, Item, Reading
+from streetseg_jax.data.formats.sift_flow import read_sift_flow
+from streetseg_jax.data.formats.split_lists import assign_splits
+from streetseg_jax.data.formats.yolo import read_yolo
+from streetseg_jax.data.generated import generated_dataset
 from streetseg_jax.data.labels import VOID
 from streetseg_jax.data.splits import held_out
-from streetseg_jax.data.tables import read_split_list
-from streetseg_jax.errors import UserError
+from streetseg_jax.errors import UserError, listed
 
-_SPLIT_LIST = re.compile(r"(train|val|test)(ing|id|idation)?\.(txt|csv|lst)", re.IGNORECASE)
-
-
-def _listed(path: Path, photos: Sequence[Path]) -> tuple[list[Path], list[str]]:
-    """The photos that a list names, and its lines that name none."""
-    index = collections.defaultdict(list)
-    for photo in photos:
-        base = pairing.strip_suffix(photo.stem)[0]
-        for leaf in {name.casefold() for name in (photo.name, photo.stem, base)}:
-            index[leaf].append(photo)
-            index[f"{photo.parent.name.casefold()}/{leaf}"].append(photo)
-    found, missing = [], []
-    for guesses in read_split_list(path):
-        keys = ["/".join(guess.split("/")[-depth:]) for guess in guesses for depth in (2, 1)]
-        hits = next((index[key] for key in keys if key in index), [])
-        if len(hits) > 1:
-            raise UserError(f"{path}: '{guesses[0]}' could be {hits[0]} or {hits[1]}.")
-        found += hits
-        if not hits and found:  # before the first hit, it is a title
-            missing.append(guesses[0])
-    return found, missing
+_ANNOTATIONS: dict[str, Callable[[Folder], Reading | None]] = {
+    "coco": coco.read_coco,
+    "yolo": read_yolo,
+    "labelme": read_labelme,
+    "cvat": read_cvat,
+}
 
 
-def _sift_flow(root: Path, paths: Sequence[Path]) -> Dataset:
-    masks = {
-        path.stem: path
-        for path in paths
-        if path.suffix == ".mat" and "SemanticLabels" in path.parts
-    }
-    photos = [path for path in paths if path.suffix.lower() == ".jpg"]
-    lists = [path for path in paths if path.name.casefold() == "testset1.txt"]
-    test = set(_listed(lists[0], photos)[0]) if lists else set()
-    splits: dict[str, list[Entry]] = collections.defaultdict(list)
-    faults, empty = [], 0
-    for photo in (p for p in photos if p.name.startswith(("highway_", "street_"))):
-        split = "test" if photo in test else "train"
-        try:
-            if photo.stem not in masks:
-                raise UserError(f"{photo} has no label file {photo.stem}.mat.")
-            if (known.read_sift_flow_mask(masks[photo.stem]).used == VOID).all():
-                empty += 1
-                continue
-        except UserError as error:
-            faults.append((split, str(error)))
-            continue
-        codec, read = known.SIFT_FLOW_CODEC, known.read_sift_flow_mask
-        splits[split].append(FilePair(photo.stem, photo, masks[photo.stem], codec, read_mask=read))
-    reasons = [
-        "SIFT Flow: SemanticLabels holds MATLAB files. Kept its highway and street scenes, "
-        f"less {empty} without labels, and the 16 street classes.",
-        "Splits from TestSet1.txt." if lists else "No TestSet1.txt, so there is no test split.",
-    ]
-    return Dataset(
-        root.resolve().name, "siftflow", reasons, known.SIFT_FLOW, {**splits}, {}, faults
+def _are_panoptic(folder: Folder, pairs: Pairs) -> bool:
+    """Whether these masks hold segment ids that a COCO file explains, and no classes."""
+    files = folder.with_suffix(".json")
+    if len(files) > 50 or not pairs.matches or pairs.matches[0].mask.marks:
+        return False
+    return any(
+        coco.mentions(path, "segments_info", pairs.matches[0].mask.path.name) for path in files
     )
 
 
-def _assign_splits(
-    paths: Sequence[Path],
-    matches: Sequence[pairing.Match],
-    alone: Sequence[pairing.File],
-    is_camvid: bool,
-    faults: list[tuple[str, str]],
-) -> str:
-    """Set each photo's split, and say how. A photo that no list names gets none."""
-    photos = [*(match.photo for match in matches), *alone]
-    is_segnets = all("annot" in "".join(match.mask.folders) for match in matches)
-    if is_camvid and not is_segnets and all(known.camvid_split(m.name) for m in matches):
-        for photo in photos:
-            photo.split = known.camvid_split(photo.base) or ""
-        return "CamVid's standard splits, rebuilt from the frame names."
-    if any(match.photo.split for match in matches):
-        for photo in photos:
-            photo.split = photo.split or "train"
-        return "Splits from the folder names."
-    lists = [path for path in paths if _SPLIT_LIST.fullmatch(path.name)]
-    lists = [path for path in lists if path.parent.name == "Segmentation"] or lists
-    if lists:
-        listed: dict[Path, str] = {}
-        for path in lists:
-            split = pairing.split_of([path.stem])
-            found, missing = _listed(path, [photo.path for photo in photos])
-            faults += [(split, f"{path} names '{name}', which is not here.") for name in missing]
-            for photo_path in found:
-                if listed.setdefault(photo_path, split) != split:
-                    faults.append(
-                        ("", f"{photo_path} is in the {listed[photo_path]} list and in {path}.")
-                    )
-        if not listed:
-            raise UserError(f"{lists[0]} names none of the photos here. Correct or remove it.")
-        for photo in photos:
-            photo.split = listed.get(photo.path, "")
-        return f"Splits from {', '.join(path.name for path in lists)}."
-    val = held_out(match.name for match in matches)
-    for match in matches:
-        match.photo.split = "val" if match.name in val else "train"
-    for photo in alone:
-        photo.split = "train"
-    return "No splits given: about 15% is held out as val, with neighbouring frames together."
+def _choose_reading(folder: Folder) -> Reading:
+    """Masks that cover most photos are the data. Otherwise just one reader may claim the folder."""
+    description = folder.description
+    if reading := read_sift_flow(folder):
+        return reading
+    wanted = description.format or ("masks" if description.masks else "")
+    pairs = (
+        Pairs()
+        if wanted not in ("", "masks") or description.annotations
+        else pair(folder, folder.pictures)
+    )
+    pairs = Pairs() if not wanted and _are_panoptic(folder, pairs) else pairs
+    found: dict[str, Reading | None] = {}
+    if wanted != "masks" and len(pairs.matches) <= len(pairs.photos_alone):
+        found = {name: read(folder) for name, read in _ANNOTATIONS.items() if wanted in ("", name)}
+    claims = [*["masks"] * bool(pairs.matches), *(name for name in found if found[name])]
+    if len(claims) > 1:
+        raise UserError(
+            f"{folder.root} can be read as {' or as '.join(claims)}. Choose in streetseg.toml: "
+            f'format = "{claims[-1]}".'
+        )
+    reading = read_masks(folder, pairs) or next(filter(None, found.values()), None)
+    if not reading and wanted in ("", "masks"):
+        reading = read_predicted(folder) or read_masks(folder, pair(folder, folder.pictures, True))
+    if reading:
+        return reading
+    if not folder.pictures:
+        raise UserError(
+            f"{folder.root} holds no images. Point at the folder with the photos and labels."
+        )
+    message = (
+        f"No photo in {folder.root} has labels ({len(folder.pictures)} pictures). A mask's name "
+        "must match its photo's, apart from a word such as _mask. If the folders were mistaken, "
+        'name them in streetseg.toml: images = "..." and masks = "...".'
+    )
+    raise (
+        NoLabels(message, pairs.photos_alone)
+        if pairs.photos_alone and not pairs.masks_alone
+        else UserError(message)
+    )
+
+
+def _edited(item: Item, table: np.ndarray) -> Example:
+    example = item.load()
+    if (boxes := example.boxes) is not None:
+        boxes = np.column_stack([table.take(boxes[:, 0].astype(int)), boxes[:, 1:]])
+        boxes = boxes[boxes[:, 0] != VOID]
+    return dataclasses.replace(example, label=table.take(example.label), boxes=boxes)
+
+
+def _refuse_nested_sets(folder: Folder, reading: Reading) -> None:
+    for path in (p for p in folder.listing.files if p.name == FILE_NAME):
+        if any(item.image.is_relative_to(path.parent) for item in reading.items):
+            raise UserError(
+                f"{path.parent} is a data set with its own {FILE_NAME}. Give it as its own --data."
+            )
 
 
 def read_folder(root: Path) -> Dataset:
-    """Recognise the layout. Faults of single files are collected, not raised."""
-    if not root.is_dir():
+    """Faults of single files are collected, not raised."""
+    if not os.path.isdir(root):
         raise UserError(f"There is no folder {root}. DATA is a folder, `camvid` or `tfds:NAME`.")
-    description, paths = read_description(root), pairing.walk(root)
-    if any(path.suffix == ".mat" and "SemanticLabels" in path.parts for path in paths):
-        return _sift_flow(root, paths)
-    suffixes = image_suffixes()
-    pictures = [path for path in paths if path.suffix.lower() in suffixes]
-    if not pictures:
-        raise UserError(f"{root} holds no images. Point at the folder with the photos and masks.")
-    files = pairing.classify(root, pictures, description.folders)
-    matches, alone, faults = pairing.pair(files)
-    if not matches:
-        roles = collections.Counter(file.role for file in files)
-        raise UserError(
-            f"No photo in {root} has a mask ({roles['photo']} photos, {roles['mask']} masks). "
-            "Their names must match apart from a suffix such as _mask. If the folders were "
-            'mistaken, name them in streetseg.toml: images = "..." and masks = "...".'
-        )
-    classes, codecs = find_classes(root, paths, matches, description)
-    how = _assign_splits(paths, matches, alone, classes.kind == "camvid", faults)
+    folder = Folder.open(root)
+    reading, description = _choose_reading(folder), folder.description
+    _refuse_nested_sets(folder, reading)
+    labels, table = description.edit(reading.labels, reading.voided)
+    taken = reading.used | {item.image for item in reading.items}
+    alone = reading.unlabelled
+    alone = [path for path in folder.pictures if path not in taken] if alone is None else alone
+    where, how = assign_splits(folder, reading, alone)
+    is_divided = bool({"val", "test"} & {where[item.image] for item in reading.items})
+    if not how:
+        val = held_out(item.name for item in reading.items)
+        where |= {item.image: "val" for item in reading.items if item.name in val}
+        how = "No splits given: for training, about 15% is held out as val, neighbours together."
 
-    splits: dict[str, list[Entry]] = collections.defaultdict(list)
-    for match, codec in zip(matches, codecs, strict=True):
-        instances = match.instances.path if match.instances else None
-        pair = match.name, match.photo.path, match.mask.path, codec, instances
-        splits[match.photo.split].append(FilePair(*pair, description.mask_orientation))
-    unlisted = splits.pop("", [])
-    remarks = [f"{len(unlisted)} labelled frame(s) are in no split list."] if unlisted else []
+    splits: dict[str, list[Entry]] = {name: [] for name in ("train", "val", "test", "")}
+    is_edited = bool(description.void or description.merge)
+    for item in reading.items:
+        load = functools.partial(_edited, item, table) if is_edited else item.load
+        splits[where[item.image]].append(Computed(item.name, load, item.image))
     unlabelled = collections.defaultdict(list)
-    paired_trees = {match.photo.folders[:1] for match in matches}
     for photo in alone:
-        if photo.split in splits and photo.folders[:1] in paired_trees:
-            faults.append((photo.split, f"{photo.path} has no mask. Add one or move the photo."))
-        else:
-            unlabelled[
-                photo.split if photo.split and photo.split not in splits else "other"
-            ].append(photo.path)
-    example = matches[0].photo.path.relative_to(root), matches[0].mask.path.relative_to(root)
-    reasons = [f"Paired by name, as in {example[0]} and {example[1]}.", classes.reason, how]
-    ordered: dict[str, Split] = {s: splits[s] for s in ("train", "val", "test") if s in splits}
-    name = root.resolve().name
+        unlabelled[where[photo] or "other"].append(photo)
+    taken |= {*alone, *reading.used}
+    unread = [path for path in folder.listing.files if path not in taken]
+    remarks = list(reading.remarks)
+    for paths, text in (
+        ([entry.image for entry in splits.pop("")], "labelled photo(s) are in no split list"),
+        (alone, "photo(s) have no labels, and are neither scored nor trained on without a teacher"),
+        (unread, "other file(s) were not read"),
+    ):
+        remarks += [f"{len(paths)} {text}: {listed(paths)}"] if paths else []
+    faults = [
+        (where.get(at, "") if isinstance(at, Path) else at, text) for at, text in reading.faults
+    ]
+    covers = {labels.names[labels.index(name)]: held for name, held in description.covers.items()}
     return Dataset(
-        name, classes.kind, reasons, classes.labels, ordered, {**unlabelled}, faults, remarks
+        Path(os.path.realpath(root)).name,
+        reading.kind,
+        [*reading.reasons, how],
+        labels,
+        {name: entries for name, entries in splits.items() if entries},
+        dict(unlabelled),
+        faults + [("", text) for text in folder.listing.unreadable if "lost+found" not in text],
+        remarks,
+        unread,
+        is_divided,
+        reading.boxes_only,
+        {**description.merge, **covers},
+        bool(description.protected),
+        codecs=[codec.then(table) for codec in reading.codecs],
+    )
+
+
+def open_named(text: str) -> Dataset:
+    """A folder, else `generated` or `camvid`, which is downloaded once."""
+    if text == "generated" and not os.path.exists(text):
+        return generated_dataset()
+    return read_folder(
+        fetch_camvid() if text == "camvid" and not os.path.exists(text) else Path(text)
     )

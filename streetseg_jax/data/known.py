@@ -1,14 +1,10 @@
-"""The classes, masks and standard splits of CamVid, Cityscapes and SIFT Flow Street."""
+"""The classes and standard splits of CamVid, Cityscapes, SIFT Flow Street and Pascal VOC."""
 
 import dataclasses
 import re
-from pathlib import Path
 
-import numpy as np
-
+from streetseg_jax.data.codec import MaskCodec, pack
 from streetseg_jax.data.labels import VOID, LabelSpace
-from streetseg_jax.data.masks import MaskCodec, RawMask, pack
-from streetseg_jax.errors import UserError
 
 # Each of the 11 classes, with the original classes that it takes in. The first gives its colour.
 _CAMVID = {
@@ -59,8 +55,8 @@ CAMVID = LabelSpace.from_names(
     _CAMVID, [_BRIGHTER.get(name, next(iter(parts.values()))) for name, parts in _CAMVID.items()]
 )
 CAMVID_ORIGINAL_NAMES = {n: i for i, parts in enumerate(_CAMVID.values()) for n in parts}
-CAMVID_INDEX_CODEC = MaskCodec({i: i for i in range(11)} | {11: VOID, VOID: VOID})
-CAMVID_COLOUR_CODEC = MaskCodec(
+CAMVID_CODEC = MaskCodec(
+    by_value={i: i for i in range(11)} | {11: VOID, VOID: VOID},
     by_colour={0: VOID}
     | {int(pack(c)): i for i, parts in enumerate(_CAMVID.values()) for c in parts.values()},
     stray_share=0.01,  # the official Seq05VD_f02610_L.png has stray colours
@@ -105,10 +101,13 @@ CITYSCAPES = dataclasses.replace(
     groups=tuple(group for _, _, group in _CITYSCAPES.values()),
 )
 CITYSCAPES_LABEL_IDS = tuple(label_id for label_id, _, _ in _CITYSCAPES.values())
-CITYSCAPES_ID_CODEC = MaskCodec(
-    dict.fromkeys([*range(34), VOID], VOID) | {v: i for i, v in enumerate(CITYSCAPES_LABEL_IDS)}
+# The colours of the labels that it does not score. Its pole groups share the colour of poles.
+_CITYSCAPES_VOID = 0, 0x6F4A00, 0x510051, 0xFAAAA0, 0xE6968C, 0xB4A5B4, 0x966464, 0x96785A, 90, 110
+CITYSCAPES_CODEC = MaskCodec(
+    dict.fromkeys([*range(34), VOID], VOID) | {v: i for i, v in enumerate(CITYSCAPES_LABEL_IDS)},
+    {**dict.fromkeys(_CITYSCAPES_VOID, VOID), **MaskCodec.of(CITYSCAPES).by_colour},
 )
-CITYSCAPES_TRAIN_ID_CODEC = MaskCodec({i: i for i in range(19)} | {VOID: VOID})
+CITYSCAPES_TRAIN_ID_CODEC = MaskCodec({i: i for i in range(19)} | {19: VOID, VOID: VOID})
 # The official scorer's average instance sizes in pixels, which weight iIoU.
 CITYSCAPES_INSTANCE_SIZES = {
     "person": 3462.4756337644,
@@ -140,17 +139,12 @@ _SIFT_FLOW = {
     "mountain": (130, 90, 40),
 }
 SIFT_FLOW = LabelSpace.from_names(_SIFT_FLOW, list(_SIFT_FLOW.values()))
-SIFT_FLOW_CODEC = MaskCodec({i: i for i in range(16)} | {VOID: VOID})
+
+VOC_NAMES = """background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog
+horse motorbike person pottedplant sheep sofa train tvmonitor""".split()
 
 
-def read_sift_flow_mask(path: Path) -> RawMask:
-    """A MATLAB label file, reduced to the 16 street classes by the names that it holds."""
-    from scipy.io import loadmat, matlab
-
-    try:
-        content = loadmat(path, simplify_cells=True)
-        ids = {name: i for i, name in enumerate(SIFT_FLOW.names)}
-        table = [VOID, *(ids.get(str(name).strip(), VOID) for name in content["names"])]
-        return RawMask.of(np.array(table, np.uint8)[content["S"].astype(int)])
-    except (OSError, ValueError, KeyError, IndexError, TypeError, matlab.MatReadError) as error:
-        raise UserError(f"Cannot read {path} as SIFT Flow labels (S, names): {error}") from error
+def voc_colours(count: int) -> list[int]:
+    """Pascal VOC's palette, which spreads the bits of an index over the three channels."""
+    bits = [(bit, 23 - 8 * (bit % 3) - bit // 3) for bit in range(8)]
+    return [sum((index >> bit & 1) << place for bit, place in bits) for index in range(count)]

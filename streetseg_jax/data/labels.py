@@ -6,38 +6,29 @@ import colorsys
 import dataclasses
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
 from streetseg_jax.errors import UserError, unknown
+from streetseg_jax.typed import Byte
 
 VOID = 255
 MAX_CLASSES = 255
-Colour = tuple[int, int, int]
+Colour = tuple[Byte, Byte, Byte]
 
 _SYNONYMS = {
     "person": "pedestrian people human persons pedestrians",
-    "rider": "bicyclist cyclist",
+    "rider": "bicyclist cyclist riders cyclists motorcyclist",
     "vegetation": "tree trees",
     "trafficsign": "sign signsymbol roadsign",
     "pole": "columnpole",
     "sidewalk": "pavement footpath",
     "car": "cars",
-    "motorcycle": "motorbike",
+    "motorcycle": "motorbike motor",
+    "bicycle": "bike",
+    "background": "bg",
 }
 _CANONICAL = {other: name for name, others in _SYNONYMS.items() for other in others.split()}
-# Where a model lacks a class, the broader class that CamVid's eleven put it in.
-_BROADER = {
-    "truck": "car",
-    "bus": "car",
-    "train": "car",
-    "wall": "building",
-    "trafficlight": "trafficsign",
-    "streetlight": "pole",
-    "crosswalk": "road",
-    "window": "building",
-}
 # The SFN paper's Table 2, extended to other street classes. Group 3 matters most.
 _GROUPS = {
     name: group
@@ -58,6 +49,10 @@ def plain(name: str) -> str:
 def canonical(name: str) -> str:
     """One spelling for a name and its synonyms."""
     return _CANONICAL.get(plain(name), plain(name))
+
+
+def is_void(name: str) -> bool:
+    return plain(name) in ("void", "unlabeled", "unlabelled", "ignore", "ignored")
 
 
 def _distinct_colour(index: int) -> Colour:
@@ -95,11 +90,14 @@ class LabelSpace:
             tuple(i for i, key in enumerate(keys) if key in ("person", "rider")),
         )
 
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> LabelSpace:
-        colours = tuple((red, green, blue) for red, green, blue in fields["colours"])
-        groups = fields["groups"] and tuple(fields["groups"])
-        return cls(tuple(fields["names"]), colours, groups, tuple(fields["protected"]))
+    def __post_init__(self) -> None:
+        count = len(self.names)
+        if not 0 < count <= MAX_CLASSES or {len(self.colours), len(self.groups or self.names)} != {
+            count
+        }:
+            raise UserError(f"Up to {MAX_CLASSES} classes need one colour and one group each.")
+        if not set(self.protected) <= set(range(count)) or not set(self.groups or ()) <= {1, 2, 3}:
+            raise UserError("A protected class or an importance group does not exist.")
 
     def __len__(self) -> int:
         return len(self.names)
@@ -141,6 +139,11 @@ class LabelSpace:
         return self.groups
 
     @property
+    def background(self) -> int | None:
+        """The class that stands for everything that has no other."""
+        return self.find("background")
+
+    @property
     def protected_names(self) -> list[str]:
         return [self.names[i] for i in self.protected]
 
@@ -150,13 +153,3 @@ class LabelSpace:
         palette = np.zeros((256, 3), np.uint8)
         palette[: len(self)] = self.colours
         return palette
-
-    def mapping_from(self, other: LabelSpace) -> np.ndarray:
-        """uint8[256] from `other`'s ids to these, by name. Classes without a match become void."""
-        table = np.full(256, VOID, np.uint8)
-        for index, name in enumerate(other.names):
-            found = self.find(name)
-            if found is None and canonical(name) in _BROADER:
-                found = self.find(_BROADER[canonical(name)])
-            table[index] = VOID if found is None else found
-        return table

@@ -3,17 +3,25 @@
 import dataclasses
 import hashlib
 import threading
+from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 from scipy import ndimage
 
 from streetseg_jax.data.dataset import Entry, Example, Split, pixel_digest
-from streetseg_jax.data.images import resize_label
 from streetseg_jax.data.labels import LabelSpace
+from streetseg_jax.data.media.images import resize_label
 from streetseg_jax.progress import passing
 from streetseg_jax.threads import ahead
 
 PRIOR_SHAPE = 96, 128
+
+
+class Frames(Protocol):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int) -> Example: ...
 
 
 class FrameCache:
@@ -53,6 +61,22 @@ class Survey:
     location_counts: np.ndarray  # [96,128,classes]: frames with each class at each place
     people: np.ndarray  # [objects,5]: frame, top, left, bottom, right of each protected component
 
+    @classmethod
+    def joined(cls, parts: Sequence["Survey"]) -> "Survey":
+        if len(parts) == 1:
+            return parts[0]
+        starts = np.cumsum([0, *(len(part.digests) for part in parts)])
+        return cls(
+            [digest for part in parts for digest in part.digests],
+            "+".join(part.fingerprint for part in parts),
+            np.concatenate([part.sizes for part in parts]),
+            np.concatenate([part.counts for part in parts]),
+            np.sum([part.location_counts for part in parts], 0),
+            np.concatenate(
+                [p.people + [n, 0, 0, 0, 0] for p, n in zip(parts, starts, strict=False)]
+            ),
+        )
+
     @property
     def shares(self) -> np.ndarray:
         """Each class's share of all pixels, void included."""
@@ -63,7 +87,8 @@ class Survey:
         return int(np.median(self.sizes[:, 0]))
 
 
-def survey(frames: FrameCache, labels: LabelSpace) -> Survey:
+def survey(frames: FrameCache, labels: LabelSpace, labelled_by: str = "") -> Survey:
+    """A teacher's identity stands for its labels, whose last pixels differ between machines."""
     is_protected = np.isin(np.arange(256), labels.protected)
 
     def measure(index: int) -> tuple[str, str, tuple[int, ...], np.ndarray, np.ndarray, list]:
@@ -74,7 +99,7 @@ def survey(frames: FrameCache, labels: LabelSpace) -> Survey:
             (index, r.start, c.start, r.stop, c.stop) for r, c in ndimage.find_objects(components)
         ]
         counts = np.bincount(label.ravel(), minlength=256)[: len(labels)]
-        digests = pixel_digest(example.image), pixel_digest(label)
+        digests = pixel_digest(example.image), labelled_by or pixel_digest(label)
         return *digests, label.shape, counts, resize_label(label, *PRIOR_SHAPE), boxes
 
     fingerprint = hashlib.sha256(repr(labels.names).encode())

@@ -9,8 +9,9 @@ import tensorflow_datasets as tfds
 from tensorflow_datasets.core.utils import gcs_utils
 
 from streetseg_jax.data.dataset import Entry, Split
-from streetseg_jax.data.images import encode
-from streetseg_jax.data.sources import open_data
+from streetseg_jax.data.folders import open_named
+from streetseg_jax.data.media.images import encode
+from streetseg_jax.errors import UserError
 from streetseg_jax.files import PathLike
 from streetseg_jax.threads import ahead
 
@@ -47,7 +48,9 @@ class StreetScenes(tfds.core.GeneratorBasedBuilder):
         )
 
     def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
-        dataset = open_data(self._source or dl_manager.manual_dir / self.name)
+        dataset = open_named(str(self._source or dl_manager.manual_dir / self.name))
+        if dataset.boxes_only:
+            raise UserError(f"{dataset.name} has boxes and no masks. Give its folder as --data.")
         splits = {name: dataset.split(name) for name in dataset.splits if dataset.is_labelled(name)}
         self.info.metadata["streetseg"] = {
             "kind": dataset.kind,

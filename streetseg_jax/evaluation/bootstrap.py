@@ -43,6 +43,7 @@ def resampled_scores(tally: Tally, labels: LabelSpace, blocks: np.ndarray) -> di
     }
     if labels.groups and 3 in labels.groups:
         scores["group 3 recall"] = defined_mean(recall[:, np.equal(labels.groups, 3)])
+    scores = scores if totals.any() else {}  # boxes give none of these
     if frames[0, 1]:
         scores["missed"] = ratio(frames[:, 2], frames[:, 1])
     scores = {name: 100 * values for name, values in scores.items()}

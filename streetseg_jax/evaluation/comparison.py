@@ -62,6 +62,7 @@ def _curves(results: Mapping[str, Metrics]) -> list[Html]:
             {name: miss_curve(c, key) for name, c in curves.items()}, label, "missed, %"
         )
         for key, label in (("false_alarms_per_frame", "false alarms a frame"), ("mean_iou", "mIoU"))
+        if curves and next(iter(curves.values()))[0][key] is not None
     ]
     intro = (
         "Misses trade against the other scores. Each curve varies a bias on the protected classes."
@@ -93,6 +94,6 @@ def render_comparison(results: Mapping[str, Metrics], rows: list[Row], blocks: i
         page.table([], models, text=True),
         page.section("Scores", intro, page.table(HEADER, map(as_text, rows))),
         *_curves(results),
-        _by_class(results),
+        *([_by_class(results)] if all(m["confusion"] for m in results.values()) else []),
     ]
     return page.document(f"Comparison on {protocol['data']} {protocol['split']}", parts)

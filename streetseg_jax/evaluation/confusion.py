@@ -28,21 +28,26 @@ class Confusion:
     """Pixel counts [classes, classes + 1]. Rows are truth; the last column is "no class"."""
 
     counts: np.ndarray
+    scored: np.ndarray  # bool[classes]; the others are not in the truth, and have no scores
 
     @classmethod
-    def of(cls, truth: np.ndarray, prediction: np.ndarray, classes: int) -> Confusion:
+    def of(cls, truth: np.ndarray, prediction: np.ndarray, scored: np.ndarray) -> Confusion:
         """Void truth is left out. A void prediction is wrong."""
-        side = classes + 1
+        classes, side = len(scored), len(scored) + 1
         pairs = np.minimum(truth, classes).astype(np.int32) * side + np.minimum(prediction, classes)
-        return cls(np.bincount(pairs.ravel(), minlength=side * side).reshape(side, side)[:-1])
+        return cls(
+            np.bincount(pairs.ravel(), minlength=side * side).reshape(side, side)[:-1], scored
+        )
 
     def __add__(self, other: Confusion) -> Confusion:
-        return Confusion(self.counts + other.counts)
+        return Confusion(self.counts + other.counts, self.scored)
 
     @property
     def totals(self) -> np.ndarray:
         """[3,classes]: correct, predicted and true pixels."""
-        return np.stack([self.counts.diagonal(), self.counts.sum(0)[:-1], self.counts.sum(1)])
+        return np.stack(
+            [self.counts.diagonal(), self.counts.sum(0)[:-1] * self.scored, self.counts.sum(1)]
+        )
 
     @property
     def iou(self) -> np.ndarray:

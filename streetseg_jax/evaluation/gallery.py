@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from streetseg_jax.data.dataset import Example
-from streetseg_jax.data.images import resize_image, resize_label
+from streetseg_jax.data.media.images import resize_image, resize_label
 from streetseg_jax.recall.objects import Box, Region
 
 _OUTLINE = np.array([255, 230, 0], np.uint8)
@@ -26,9 +26,9 @@ class Exhibit:
     prediction: np.ndarray
     region: Region | None = None
 
-    def views(self, height: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Photo, truth and prediction at a height: whole, or around the outlined region."""
-        window: Box = np.s_[:, :]
+    def views(self, height: int) -> tuple[Example, np.ndarray]:
+        """The example and the prediction at a height: whole, or around the outlined region."""
+        window: Box = np.s_[0:, 0:]
         photo = self.example.image
         if self.region:
             box, shape = self.region.box, self.prediction.shape
@@ -47,7 +47,12 @@ class Exhibit:
         truth, predicted = (
             resize_label(a[window], *size) for a in (self.example.label, self.prediction)
         )
-        return resize_image(np.ascontiguousarray(photo), *size), truth, predicted
+        boxes, (rows, columns) = self.example.boxes, window
+        if boxes is not None:
+            corners = (boxes[:, 1:] - [columns.start, rows.start] * 2) * height / len(photo)
+            boxes = np.column_stack([boxes[:, 0], corners])
+        photo = resize_image(np.ascontiguousarray(photo), *size)
+        return Example(self.example.name, photo, truth, boxes=boxes), predicted
 
 
 class Gallery:

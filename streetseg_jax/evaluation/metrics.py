@@ -8,6 +8,7 @@ import numpy as np
 
 from streetseg_jax.data.known import CITYSCAPES_INSTANCE_SIZES
 from streetseg_jax.data.labels import LabelSpace
+from streetseg_jax.data.mapping import ClassMapping
 from streetseg_jax.evaluation.confusion import defined_mean, iou_of, ratio
 from streetseg_jax.evaluation.tally import BIASES, Tally
 
@@ -19,22 +20,22 @@ def number(value: Any) -> float | None:
     return float(value) if np.isfinite(value) else None
 
 
-def _people(tally: Tally, labels: LabelSpace) -> dict[str, Any]:
+def _people(tally: Tally, mapping: ClassMapping) -> dict[str, Any]:
     frames = np.array(tally.rows["frames"])
-    _, objects, missed, false_alarms, _ = frames.sum(0)
-    counts, protected = tally.confusion.counts, list(labels.protected)
-    hits = counts[np.ix_(protected, protected)].sum()
+    _, objects, missed, false_alarms, *_ = frames.sum(0)
+    hits, predicted, true = tally.sums["people"]
     areas, was_missed = np.array(tally.rows["objects"]).reshape(-1, 2).T
     bins = np.digitize(areas, _SIZE_EDGES[1:])
     return {
-        "classes": labels.protected_names,
+        "classes": mapping.model.protected_names,
+        "by_boxes": bool(tally.sums["boxed"]),
         "objects": int(objects),
         "missed": int(missed),
         "miss_rate": number(ratio(missed, objects)),
         "false_alarms": int(false_alarms),
         "false_alarms_per_frame": float(false_alarms / len(frames)),
-        "precision": number(ratio(hits, counts[:, protected].sum())),
-        "recall": number(ratio(hits, counts[protected].sum())),
+        "precision": number(ratio(hits, predicted)),
+        "recall": None if tally.sums["boxed"] else number(ratio(hits, true)),
         "by_size": [
             {
                 "from_pixels": low,
@@ -81,9 +82,9 @@ def _instance_iou(tally: Tally, labels: LabelSpace, sizes: Mapping[str, float]) 
 
 
 def summarize(
-    tally: Tally, labels: LabelSpace, protocol: dict[str, Any], data_kind: str
+    tally: Tally, mapping: ClassMapping, protocol: dict[str, Any], data_kind: str
 ) -> dict[str, Any]:
-    confusion = tally.confusion
+    confusion, labels = tally.confusion, mapping.labels
     columns = {"iou": confusion.iou, "recall": confusion.recall, "precision": confusion.precision}
     metrics: dict[str, Any] = {
         "pixel_accuracy": number(confusion.pixel_accuracy),
@@ -109,31 +110,41 @@ def summarize(
             }
             for group in sorted(set(labels.groups or ()), reverse=True)
         ],
-        "protected": _people(tally, labels) if labels.protected else None,
-        "confusion": confusion.counts[:, :-1].tolist(),
+        "protected": _people(tally, mapping) if labels.protected else None,
+        "confusion": confusion.counts[:, :-1].tolist() if confusion.counts.any() else None,
+        "unclassified": confusion.counts[:, -1].tolist() if confusion.counts.any() else None,
         "protocol": protocol
-        | {"frames": len(frames), "frames_trained_on": int(frames[:, 4].sum())},
+        | {
+            "frames": len(frames),
+            "frames_trained_on": int(frames[:, 4].sum()),
+            "frames_calibrated_on": int(frames[:, 5].sum()),
+        },
     }
 
 
 def headline(metrics: Mapping[str, Any]) -> str:
     """The main scores in a few lines of text."""
     protocol, people = metrics["protocol"], metrics["protected"]
-    lines = [
-        f"{protocol['data']} {protocol['split']}, {protocol['frames']} frames: "
+    scores = (
         f"mIoU {percent(metrics['mean_iou'])}, "
         f"mean class {percent(metrics['mean_class_accuracy'])}, "
         f"per pixel {percent(metrics['pixel_accuracy'])}"
-    ]
+    )
+    scores = scores if metrics["confusion"] else "boxes give no mIoU"
+    lines = [f"{protocol['data']} {protocol['split']}, {protocol['frames']} frames: {scores}"]
     if people and people["objects"]:
         lines.append(
             f"{', '.join(people['classes'])}: missed {people['missed']} of {people['objects']} "
             f"({percent(people['miss_rate'])}%), {people['false_alarms_per_frame']:.2f} false "
-            f"alarms a frame, precision {percent(people['precision'])}%"
+            f"alarms a frame, {precision_name(people)} {percent(people['precision'])}%"
         )
     elif people:
         lines.append(f"This split holds no protected object ({', '.join(people['classes'])}).")
     return "\n".join(lines + caveats(protocol))
+
+
+def precision_name(people: Mapping[str, Any]) -> str:
+    return "person pixels inside boxes" if people["by_boxes"] else "precision"
 
 
 def caveats(protocol: Mapping[str, Any]) -> list[str]:
@@ -144,6 +155,12 @@ def caveats(protocol: Mapping[str, Any]) -> list[str]:
         )
     if seen := protocol["frames_trained_on"]:
         lines.append(f"Not a held-out score: the model was trained on {seen} of these frames.")
+    if seen := protocol["frames_calibrated_on"]:
+        lines.append(
+            f"Not a held-out miss rate: the model was calibrated on {seen} of these frames."
+        )
+    if protocol.get("model_labelled"):
+        lines.append("These labels are model-labelled, so the scores show agreement, not accuracy.")
     return lines
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from streetseg_jax.data.images import encode
 from streetseg_jax.data.labels import Colour, LabelSpace
+from streetseg_jax.data.media.images import encode
 
 _STYLE = """
 body{font:15px/1.45 system-ui,sans-serif;color:#1c2330;background:#fff;max-width:1040px;

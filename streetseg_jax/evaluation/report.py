@@ -9,12 +9,16 @@ from streetseg_jax.config import flatten
 from streetseg_jax.data.labels import LabelSpace
 from streetseg_jax.evaluation import charts, page
 from streetseg_jax.evaluation.gallery import Gallery
-from streetseg_jax.evaluation.metrics import caveats, percent
+from streetseg_jax.evaluation.metrics import caveats, percent, precision_name
 from streetseg_jax.evaluation.page import Html, tag
-from streetseg_jax.evaluation.rendering import overlay
+from streetseg_jax.evaluation.rendering import overlay, truth_overlay
 
 Metrics = Mapping[str, Any]
-_CURVE_NAMES = {"near": "bias near confident pixels", "everywhere": "plain bias"}
+_CURVE_NAMES = {
+    "focused": "focused bias",
+    "near": "bias near confident pixels",
+    "everywhere": "plain bias",
+}
 _COLUMNS = {"iou": "IoU", "precision": "precision", "recall": "recall", "instance_iou": "iIoU"}
 _LARGEST_MATRIX = 40
 
@@ -25,12 +29,13 @@ def _tiles(metrics: Metrics) -> Html:
         "mean class accuracy": percent(metrics["mean_class_accuracy"]),
         "pixel accuracy": percent(metrics["pixel_accuracy"]),
     }
+    tiles = tiles if metrics["confusion"] else {}
     if (people := metrics["protected"]) and people["objects"]:
         tiles[f"missed: {people['missed']} of {people['objects']}"] = (
             percent(people["miss_rate"]) + "%"
         )
         tiles["false alarms a frame"] = f"{people['false_alarms_per_frame']:.2f}"
-        tiles["precision, protected pixels"] = percent(people["precision"])
+        tiles[precision_name(people)] = percent(people["precision"])
     return tag("div", *(tag("div", tag("b", v), name) for name, v in tiles.items()), class_="tiles")
 
 
@@ -51,7 +56,9 @@ def _class_tables(metrics: Metrics, labels: LabelSpace) -> Html:
 def _confusion(metrics: Metrics, labels: LabelSpace) -> Html:
     counts = np.array(metrics["confusion"])
     shown = np.sort(np.argsort(-counts.sum(1), kind="stable")[:_LARGEST_MATRIX])
-    shares = (counts / np.maximum(counts.sum(1, keepdims=True), 1))[np.ix_(shown, shown)]
+    counts = np.column_stack([counts, metrics["unclassified"]])
+    columns = [*shown, -1] if counts[:, -1].any() else list(shown)
+    shares = (counts / np.maximum(counts.sum(1, keepdims=True), 1))[np.ix_(shown, columns)]
     names = [labels.names[i] for i in shown]
 
     def cell(share: float) -> Html:
@@ -62,7 +69,9 @@ def _confusion(metrics: Metrics, labels: LabelSpace) -> Html:
     intro = "Each row is a true class, split in percent by what was predicted."
     if len(shown) < len(counts):
         intro += f" These are the {len(shown)} largest classes; metrics.json has all."
-    return page.section("Confusion", intro, page.table(["", *names], rows))
+    return page.section(
+        "Confusion", intro, page.table(["", *names, "no class"][: len(columns) + 1], rows)
+    )
 
 
 def miss_curve(curve: Sequence[Metrics], x: str = "false_alarms_per_frame") -> list[charts.Point]:
@@ -76,15 +85,15 @@ def miss_curve(curve: Sequence[Metrics], x: str = "false_alarms_per_frame") -> l
     return points
 
 
-def _people(people: Metrics, mean_iou: float) -> Html:
+def _people(people: Metrics, mean_iou: float | None) -> Html:
     title = f"Missed objects: {', '.join(people['classes'])}"
     if not people["objects"]:
         return page.section(title, "This split holds no protected object, so none can be missed.")
     figures = []
     for key, label, now in (
         ("false_alarms_per_frame", "false alarms a frame", people["false_alarms_per_frame"]),
-        ("mean_iou", "mIoU", 100 * mean_iou),
-    ):
+        ("mean_iou", "mIoU", 100 * (mean_iou or 0)),
+    )[: 1 + (mean_iou is not None)]:
         lines = {_CURVE_NAMES[name]: miss_curve(c, key) for name, c in people["curves"].items()}
         mark = {"operating point": (now, 100 * people["miss_rate"])}
         figures += [charts.line_chart(lines, label, "missed, %", mark)] if lines else []
@@ -92,9 +101,11 @@ def _people(people: Metrics, mean_iou: float) -> Html:
     counts = {key: [row[key] for row in sizes] for key in ("objects", "missed")}
     names = [f"from {row['from_pixels']} pixels" for row in sizes]
     figures.append(charts.bar_chart(names, counts, "By size, at 480x360"))
+    found = "a quarter of its box gets" if people["by_boxes"] else "half of its pixels get"
+    true = "box of a person or a cycle" if people["by_boxes"] else "true one"
     intro = (
-        "An object is found when half of its pixels get a protected class. A false alarm is a "
-        "predicted object that overlaps no true one. Curves vary a bias on the protected classes."
+        f"An object is found when {found} a protected class. A false alarm is a predicted object "
+        f"that overlaps no {true}. Curves vary a bias on the protected classes."
     )
     return page.section(title, intro, page.grid(figures, 320))
 
@@ -110,8 +121,12 @@ def _galleries(gallery: Gallery, labels: LabelSpace) -> list[Html]:
     for kind, title in titles.items():
         pictures, close_up = [], kind in ("missed", "false_alarms")
         for exhibit in gallery.exhibits[kind]:
-            photo, *maps = exhibit.views(144 if close_up else 256)
-            views = [photo, *(overlay(photo, label, labels) for label in maps)]
+            truth, predicted = exhibit.views(144 if close_up else 256)
+            views = [
+                truth.image,
+                truth_overlay(truth, labels),
+                overlay(truth.image, predicted, labels),
+            ]
             pictures.append(page.picture(np.hstack(views), exhibit.caption))
         if pictures:
             parts = page.legend(labels), page.grid(pictures, 320 if close_up else 700)
@@ -134,7 +149,10 @@ def render_report(
 ) -> bytes:
     protocol = metrics["protocol"]
     facts = [
-        (name.replace("_", " "), ", ".join(map(str, value)) if isinstance(value, list) else value)
+        (
+            name.replace("_", " "),
+            ", ".join(map(str, value)) if isinstance(value, list | tuple) else value,
+        )
         for name, value in flatten(protocol).items()
         if value is not None
     ]
@@ -143,8 +161,7 @@ def render_report(
         _tiles(metrics),
         *(tag("p", line, class_="note") for line in caveats(protocol)),
         *([_people(metrics["protected"], metrics["mean_iou"])] if metrics["protected"] else []),
-        _class_tables(metrics, labels),
-        _confusion(metrics, labels),
+        *(part(metrics, labels) for part in (_class_tables, _confusion) if metrics["confusion"]),
         *_galleries(gallery, labels),
         *extras,
         page.section("Protocol", "", page.table([], facts, text=True)),

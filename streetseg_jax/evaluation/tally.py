@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from streetseg_jax.data.dataset import Example
-from streetseg_jax.data.labels import VOID, LabelSpace
+from streetseg_jax.data.labels import VOID
+from streetseg_jax.data.mapping import ClassMapping
 from streetseg_jax.evaluation.confusion import Confusion
 from streetseg_jax.evaluation.gallery import Gallery
 from streetseg_jax.progress import passing
@@ -23,11 +24,13 @@ BIASES = np.array([-3, -2, -1, *np.arange(-0.5, 6, 0.5), 6, 7, 8, 10, 12, 15], n
 class Tally:
     """Arrays that add up over frames, and rows that are listed. No scores are kept.
 
-    sums: `confusion`; `instances` [3,classes] (count, area, summed recall); and for each curve
-    `<curve>/totals` [biases,3,classes], `<curve>/people` [biases,2] (correct and predicted
-    protected pixels) and `<curve>/false_alarms` [biases].
-    rows: `frames` (index, objects, missed, false alarms, trained on); `totals` [3,classes] a
-    frame; `objects` (area at 480x360, missed); and `<curve>/critical`, an object's critical bias.
+    sums: `confusion`; `scored` [classes]; `people` (correct, predicted and true protected pixels);
+    `boxed` (frames with boxes); `instances` [3,classes] (count, area, summed recall); and for each
+    curve `<curve>/totals` [biases,3,classes], `<curve>/people` [biases,2] (correct and predicted)
+    and `<curve>/false_alarms` [biases].
+    rows: `frames` (index, objects, missed, false alarms, trained on, calibrated on); `totals`
+    [3,classes] a frame; `objects` (area at 480x360, a box counting half; missed); and
+    `<curve>/critical`, an object's critical bias.
     """
 
     sums: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
@@ -51,7 +54,7 @@ class Tally:
 
     @property
     def confusion(self) -> Confusion:
-        return Confusion(self.sums["confusion"])
+        return Confusion(self.sums["confusion"], self.sums["scored"] > 0)
 
     @property
     def curves(self) -> list[str]:
@@ -66,26 +69,28 @@ class Tally:
         return cls({name: np.array(v) for name, v in fields["sums"].items()}, fields["rows"])
 
 
-def _curve(example: Example, truth: Truth, candidates: Any, classes: int) -> dict[str, np.ndarray]:
+def _curve(
+    label: np.ndarray, truth: Truth, candidates: Any, mapping: ClassMapping
+) -> dict[str, np.ndarray]:
     """Pixel counts and false alarms at every bias, from one pass over the pixels."""
-    labelled = truth.labelled.ravel()
+    labelled, classes, bins = truth.labelled.ravel(), len(mapping.labels), len(BIASES) + 1
     protected, other, margin = (array.ravel()[labelled] for array in candidates)
-    label, bins = example.label.ravel()[labelled], len(BIASES) + 1
+    label = label.ravel()[labelled]
     first = np.full(len(margin), len(BIASES))  # the first bias at which a pixel is protected
-    reached = margin < BIASES[-1]
+    reached, painted = margin < BIASES[-1], label != VOID
     first[reached] = np.searchsorted(BIASES, margin[reached], "right")
 
-    def switched(choice: np.ndarray, where: Any = slice(None)) -> np.ndarray:
+    def switched(choice: np.ndarray, where: np.ndarray) -> np.ndarray:
         """[bins,2,classes]: correct and all pixels of a choice that have switched by each bias."""
-        choice, side = choice[where], classes + 1
+        choice, side = mapping.prediction.take(choice[where]), classes + 1
         keys = (first[where] * 2 + (choice == label[where])) * side + np.minimum(choice, classes)
         wrong, right = (
             np.bincount(keys, minlength=bins * 2 * side).reshape(bins, 2, side).swapaxes(0, 1)
         )
-        return np.stack([right, right + wrong], 1)[..., :-1].cumsum(0)
+        return np.stack([right, right + wrong], 1)[..., :-1].cumsum(0) * mapping.scored
 
-    left, joined = switched(other), switched(protected, reached)
-    true = np.broadcast_to(np.bincount(label, minlength=classes), (bins, 1, classes))
+    left, joined = switched(other, painted), switched(protected, reached & painted)
+    true = np.broadcast_to(np.bincount(label[painted], minlength=classes), (bins, 1, classes))
     on_people = truth.mask.ravel()[labelled]
     people = [np.bincount(f, minlength=bins).cumsum() for f in (first[on_people], first[reached])]
     return {
@@ -108,30 +113,47 @@ def tally_frame(
     index: int,
     example: Example,
     prediction: np.ndarray,
-    labels: LabelSpace,
+    mapping: ClassMapping,
     curves: Mapping[str, Any] | None = None,
-    trained_on: bool = False,
+    seen: tuple[bool, bool] = (False, False),
 ) -> Tally:
-    """Count one frame. `curves` maps names to (best protected, best other, margin) arrays."""
-    confusion = Confusion.of(example.label, prediction, len(labels))
-    truth = Truth(example.label, example.instances, labels.protected)
-    predicted = mask_of(prediction, labels.protected)
+    """Count one frame, whose truth has the data's classes and whose prediction the model's.
+
+    `curves` maps names to (best protected, best other, margin) arrays.
+    """
+    labels, truth = mapping.labels, Truth(example, mapping)
+    predicted = mask_of(prediction, mapping.model.protected if labels.protected else ())
+    example = dataclasses.replace(example, label=mapping.truth.take(example.label))
+    if example.boxes is not None:
+        classes = mapping.truth.take(example.boxes[:, 0].astype(int))
+        example = dataclasses.replace(
+            example, boxes=np.column_stack([classes, example.boxes[:, 1:]])
+        )
+    prediction = mapping.prediction.take(prediction)
+    confusion = Confusion.of(example.label, prediction, mapping.scored)
+    pixels = predicted & truth.mask, predicted & truth.labelled, truth.mask
     missed, alarms = truth.missed(predicted), truth.false_alarms(predicted)
     scale = 480 * 360 / prediction.size
     tally = Tally(
-        {"confusion": confusion.counts},
         {
-            "frames": [[index, len(missed), int(sum(missed)), len(alarms), int(trained_on)]],
+            "confusion": confusion.counts,
+            "scored": confusion.scored.astype(int),
+            "people": np.array([np.count_nonzero(mask) for mask in pixels]),
+            "boxed": np.array(int(truth.has_boxes)),
+        },
+        {
+            "frames": [[index, len(missed), int(sum(missed)), len(alarms), *map(int, seen)]],
             "totals": [confusion.totals.tolist()],
             "objects": [
-                [o.area * scale, int(m)] for o, m in zip(truth.objects, missed, strict=True)
+                [o.area * scale * 2 / o.parts, int(m)]
+                for o, m in zip(truth.objects, missed, strict=True)
             ],
         },
     )
     if example.instances is not None:
         tally.sums["instances"] = _instance_sums(example, prediction, len(labels))
     for name, candidates in (curves or {}).items():
-        counts = _curve(example, truth, candidates, len(labels))
+        counts = _curve(example.label, truth, candidates, mapping)
         tally.sums |= {f"{name}/{key}": array for key, array in counts.items()}
         tally.rows[f"{name}/critical"] = [o.critical_bias(candidates[2]) for o in truth.objects]
     missed_objects = [o for o, m in zip(truth.objects, missed, strict=True) if m]

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from streetseg_jax.data.images import linear_taps
+from streetseg_jax.data.media.images import linear_taps
 from streetseg_jax.kernels.convolution import shifted, tuned_for, unshift
 
 Size = Sequence[Any]  # height and width, as integers or traced scalars

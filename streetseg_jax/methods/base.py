@@ -2,76 +2,82 @@
 
 from __future__ import annotations
 
-import dataclasses
-import importlib
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from streetseg_jax.card import Arrays, Plan, StoredModel
-from streetseg_jax.config import Settings
+from streetseg_jax.arrays import Arrays
 from streetseg_jax.data.labels import LabelSpace
-from streetseg_jax.errors import unknown
-from streetseg_jax.methods.options import Options
+from streetseg_jax.inference.options import Options
+from streetseg_jax.models.graph import Node
+from streetseg_jax.settings import Predict, Train
+from streetseg_jax.storage.card import Plan, StoredModel
 
 if TYPE_CHECKING:
-    from streetseg_jax.data.survey import FrameCache, Survey
+    from streetseg_jax.data.dataset import Split
+    from streetseg_jax.data.training_data import TrainingData
+    from streetseg_jax.evaluation.page import Html
+    from streetseg_jax.inference.predictor import Predictor, Scorer
     from streetseg_jax.training.step import Task
-
-# uint8[H,W,3] at any size, to float32[h,w,classes] logits that span the whole frame
-Scorer = Callable[[np.ndarray], np.ndarray]
-
-
-@dataclasses.dataclass(frozen=True)
-class TrainingData:
-    kind: str  # which data set's recipe applies
-    labels: LabelSpace
-    frames: FrameCache
-    survey: Survey
 
 
 class Method(Protocol):
-    """The functions of a method's module."""
+    """A method with its settings."""
 
-    def plan(self, config: Settings, data: TrainingData, minutes: float | None) -> Plan: ...
+    def describe(self) -> str: ...
 
-    def initial_weights(self, config: Settings, labels: LabelSpace) -> Arrays: ...
+    def check(self) -> None:
+        """Refuse, before any data is read, what the settings alone cannot show to be wrong."""
 
-    def imported_weights(self, config: Settings, fresh: Arrays) -> Arrays: ...
+    def plan(self, data: TrainingData, minutes: float | None) -> Plan: ...
 
-    def make_task(self, config: Settings, data: TrainingData, plan: Plan) -> Task: ...
+    def initial_weights(self, labels: LabelSpace, plan: Plan) -> Arrays: ...
 
-    def make_assets(self, config: Settings, data: TrainingData) -> Arrays: ...
+    def weight_shapes(self, classes: int, plan: Plan) -> Arrays:
+        """Stand-ins for `initial_weights` with this many classes."""
+
+    def imported_weights(self, fresh: Arrays) -> Arrays: ...
+
+    @property
+    def imports_weights(self) -> bool: ...
+
+    def make_assets(self, data: TrainingData, inherited: Arrays) -> Arrays:
+        """`inherited` are the assets of the model that is fine-tuned."""
+
+    def make_task(self, data: TrainingData, plan: Plan, assets: Arrays) -> Task: ...
+
+    def own_options(self, plan: Plan) -> Predict:
+        """The defaults of the options that apply to it. The others are None."""
 
     def make_scorer(self, model: StoredModel, options: Options) -> Scorer: ...
 
-    def describe(self, config: Settings) -> str: ...
+    def record_graph(self, model: StoredModel, merge_kernels: bool = False) -> Node:
+        """The network as plain operations, or a UserError that says why it has no such form."""
+
+    @property
+    def size_multiple(self) -> int:
+        """What the sides of the network's frame are rounded to."""
+
+    def figures(self, model: Predictor, split: Split) -> list[Html]:
+        """Report sections that show the model's own parts."""
 
 
-def method_of(config: Settings) -> Method:
-    module = "superpixel" if config["method"] == "scnn" else "dense"
-    return cast(Method, importlib.import_module(f"streetseg_jax.methods.{module}"))
-
-
-def compute_dtype(config: Settings, training: bool = True) -> Any:
+def compute_dtype(train: Train, training: bool = True) -> np.dtype:
     """bfloat16 on accelerators and float32 on the CPU, unless the config says which.
 
-    Prediction on a CPU is always float32, wherever the model was trained.
+    Prediction on a CPU is float32, wherever the model was trained.
     """
     import jax
 
-    name = config["train"]["precision"]
-    if name not in ("auto", "float32", "bfloat16"):
-        raise unknown("precision", name, ["auto", "float32", "bfloat16"])
+    name: str = train.precision
     if jax.default_backend() == "cpu" and (name == "auto" or not training):
         name = "float32"
     return jax.numpy.dtype("bfloat16" if name == "auto" else name)
 
 
-def divisible_batch(config: Settings, wanted: int) -> int:
+def divisible_batch(train: Train, wanted: int) -> int:
     """The config's batch, or the first size from `wanted` on that the devices can share."""
     import jax
 
-    unit = jax.device_count() * config["train"]["accumulate"]
-    return config["train"]["batch"] or -(-wanted // unit) * unit
+    unit = jax.device_count() * train.accumulate
+    return train.batch or -(-wanted // unit) * unit

@@ -1,29 +1,35 @@
-"""Methods whose network labels every pixel: the SFN and its relatives, and the FCN baselines.
+"""Methods whose network labels every pixel: the SFN and its relatives, FCNs and the user's own.
 
-Flax is imported only where a network is built, which prediction avoids when it can.
+Flax is imported only where a network is built, which an ONNX file avoids.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import dataclasses
 from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
-from streetseg_jax.card import Arrays, Plan, StoredModel
-from streetseg_jax.config import Settings
+from streetseg_jax.arrays import FROZEN, Arrays
 from streetseg_jax.data.labels import LabelSpace
-from streetseg_jax.errors import UserError, unknown
-from streetseg_jax.methods.base import Scorer, TrainingData, compute_dtype, divisible_batch
-from streetseg_jax.methods.options import MAX_HEIGHT, Options
+from streetseg_jax.errors import UserError
+from streetseg_jax.inference.frames import Network, frame_scorer
+from streetseg_jax.inference.options import Options
+from streetseg_jax.methods.base import compute_dtype, divisible_batch
 from streetseg_jax.models.graph import Node
+from streetseg_jax.outside import is_outside
 from streetseg_jax.runtime import cores
+from streetseg_jax.settings import MAX_HEIGHT, DenseSettings, Predict
+from streetseg_jax.storage.card import Plan, StoredModel
 
 if TYPE_CHECKING:
-    import flax.linen as nn
-
-    from streetseg_jax.training.step import Batch, Task
+    from streetseg_jax.data.dataset import Split
+    from streetseg_jax.data.training_data import TrainingData
+    from streetseg_jax.evaluation.page import Html
+    from streetseg_jax.inference.predictor import Predictor, Scorer
+    from streetseg_jax.methods.patches import PatchFeatures
+    from streetseg_jax.training.step import Task
 
 _PAPER_BATCH = 12
 # data set: epochs, and the crop as a share of the height
@@ -31,159 +37,192 @@ _RECIPES = {"camvid": (400, 448 / 720), "cityscapes": (200, 768 / 1024)}
 _OTHER_DATA_SAMPLES = 400 * 367  # as many as CamVid's recipe sees
 
 
-def describe(config: Settings) -> str:
-    model = config["model"]
-    start = "from scratch" if model["weights"] == "none" else "pretrained"
-    if config["method"] == "fcn":
-        return f"FCN-{model['stride']}s on AlexNet, {start}"
-    head = ", graph classifier" if model["classifier"] == "graph" else ""
-    if model["network"] == "erf_pspnet":
-        return f"ERF-PSPNet{head}"
-    if model["network"] == "tapered":
-        return f"tapered SFN, {model['encoder']} {start}, {model['width']} wide{head}"
-    return f"SFN, {model['encoder']} {start}, {model['block']} blocks {model['width']} wide{head}"
+@dataclasses.dataclass(frozen=True)
+class DenseMethod:
+    settings: DenseSettings
 
+    def describe(self) -> str:
+        model, loss = self.settings.model, self.settings.loss.kind
+        start = "pretrained" if self.imports_weights else "from scratch"
+        encoder = f"{model.encoder} {start}"
+        network = {
+            "fcn": f"FCN-{model.stride}s on AlexNet, {start}",
+            "erf_pspnet": "ERF-PSPNet",
+            "tapered": f"tapered SFN, {encoder}, {model.width} wide",
+            "guided": f"guided network, {model.backbone} frozen, {encoder}, {model.width} wide",
+            "sfn": f"SFN, {encoder}, {model.block} blocks {model.width} wide",
+        }.get(model.network, model.network)
+        head = ", graph classifier" if model.classifier == "graph" else ""
+        return network + head + (f", loss {loss}" if is_outside(loss) else "")
 
-def _class_graph(model: Settings, labels: LabelSpace) -> tuple[tuple[float, ...], ...] | None:
-    """The user's graph, or one in which a class reads from its own importance group and below."""
-    if model["classifier"] not in ("convolution", "graph"):
-        raise unknown("classifier", model["classifier"], ["convolution", "graph"])
-    if model["classifier"] == "convolution":
-        return None
-    if not model["graph"]:
-        groups = labels.required_groups()
-        return tuple(tuple(float(other <= own) for other in groups) for own in groups)
-    graph = np.array(model["graph"], object)
-    if graph.shape != (len(labels),) * 2 or not all(
-        type(x) in (int, float) and x >= 0 for x in graph.flat
-    ):
-        raise UserError(f"config.model.graph must be {len(labels)} rows of as many weights >= 0.")
-    return tuple(map(tuple, graph.tolist()))
+    def check(self) -> None:
+        from streetseg_jax.methods.dense_loss import bound_loss
+        from streetseg_jax.methods.networks import check_network
 
+        check_network(self.settings.model)
+        bound_loss(self.settings.loss)
 
-def make_network(config: Settings, labels: LabelSpace) -> nn.Module:
-    from streetseg_jax.models.alexnet import FullyConvolutionalAlexNet
-    from streetseg_jax.models.sfn import ErfPspNet, SwiftFactorizedNetwork, TaperedNetwork
+    def plan(self, data: TrainingData, minutes: float | None) -> Plan:
+        """The paper's recipe for the data. A short budget on a CPU gets smaller batches."""
+        settings = self.settings
+        height = settings.data.height or min(max(data.survey.median_height, 8), MAX_HEIGHT)
+        epochs, share = _RECIPES.get(data.kind, (0, 0.6))
+        crop, batch = max(32, round(share * height / 32) * 32), _PAPER_BATCH
+        if minutes and jax.default_backend() == "cpu" and minutes * cores() < 600:
+            batch = 4 if minutes * cores() < 200 else 8
+            crop = min(crop if height > 400 else round(0.71 * height / 32) * 32, 384) or 32
+            crop = min(crop, 192) if minutes * cores() < 16 else crop
+        batch = divisible_batch(settings.train, batch)
+        samples = epochs * len(data.frames) or _OTHER_DATA_SAMPLES
+        steps = settings.train.steps or -(-samples // batch)
+        return Plan(height, settings.data.crop or crop, batch, steps)
 
-    model = config["model"]
-    if config["method"] == "fcn":
-        return FullyConvolutionalAlexNet(len(labels), model["stride"], model["width"])
-    graph = _class_graph(model, labels)
-    if model["network"] == "erf_pspnet":
-        return ErfPspNet(len(labels), graph)
-    if model["network"] not in ("sfn", "tapered"):
-        raise unknown("network", model["network"], ["sfn", "tapered", "erf_pspnet"])
-    grids, dilations = tuple(model["grids"]), tuple(model["dilations"])
-    if (
-        len(dilations) != 3
-        or not grids
-        or not all(type(n) is int and n > 0 for n in grids + dilations)
-    ):
-        raise UserError("config.model takes three dilations and one or more grids, all positive.")
-    if model["network"] == "tapered":
-        return TaperedNetwork(len(labels), model["encoder"], model["width"], grids, graph)
-    shape = model["encoder"], model["block"], model["width"], grids, dilations
-    return SwiftFactorizedNetwork(len(labels), *shape, graph)
+    def _probe(self, plan: Plan) -> list[np.ndarray]:
+        """Inputs to initialise with. Ours take any size; the user's get that of training."""
+        from streetseg_jax.methods.networks import make_encoder
 
+        model = self.settings.model
+        side = plan.crop if is_outside(model.network) or is_outside(model.encoder) else 32
+        inputs: list[np.ndarray] = [np.zeros((1, side, side, 3), np.float32)]
+        if model.network == "guided":
+            inputs.append(np.zeros((1, 2, 2, 2 * make_encoder(model.backbone).width), np.float16))
+        return inputs
 
-def plan(config: Settings, data: TrainingData, minutes: float | None) -> Plan:
-    """The paper's recipe for the data. A short budget on a CPU gets smaller batches."""
-    height = config["data"]["height"] or min(max(data.survey.median_height, 8), MAX_HEIGHT)
-    Options(height=height)  # checks its range
-    epochs, share = _RECIPES.get(data.kind, (0, 0.6))
-    crop, batch = max(32, round(share * height / 32) * 32), _PAPER_BATCH
-    if minutes and jax.default_backend() == "cpu" and minutes * cores() < 600:
-        batch = 4 if minutes * cores() < 200 else 8
-        crop = min(crop if height > 400 else round(0.71 * height / 32) * 32, 384) or 32
-        crop = min(crop, 192) if minutes * cores() < 16 else crop
-    batch = divisible_batch(config, batch)
-    samples = epochs * len(data.frames) or _OTHER_DATA_SAMPLES
-    steps = config["train"]["steps"] or -(-samples // batch)
-    return Plan(height, config["data"]["crop"] or crop, batch, steps)
+    def initial_weights(self, labels: LabelSpace, plan: Plan) -> Arrays:
+        from streetseg_jax.methods.networks import make_network
+        from streetseg_jax.models.variables import initialize
 
+        network = make_network(self.settings.model, labels)
+        return initialize(network, self.settings.seed, *self._probe(plan))
 
-def initial_weights(config: Settings, labels: LabelSpace) -> Arrays:
-    from streetseg_jax.models.variables import initialize
+    def weight_shapes(self, classes: int, plan: Plan) -> Arrays:
+        from streetseg_jax.methods.networks import network_for_count
+        from streetseg_jax.models.variables import shapes_of
 
-    frame = np.zeros((1, 32, 32, 3), np.float32)
-    return initialize(make_network(config, labels), config["seed"], frame)
+        return shapes_of(network_for_count(self.settings.model, classes), *self._probe(plan))
 
+    @property
+    def imports_weights(self) -> bool:
+        model = self.settings.model
+        unpublished = is_outside(model.encoder) and model.weights == "imagenet"
+        return model.weights != "none" and "weights" not in model.ignored() and not unpublished
 
-def imported_weights(config: Settings, fresh: Arrays) -> Arrays:
-    from streetseg_jax.models.pretrained import import_encoder
+    def imported_weights(self, fresh: Arrays) -> Arrays:
+        from streetseg_jax.methods.networks import make_encoder
+        from streetseg_jax.models.pretrained import import_encoder
 
-    model = config["model"]
-    return import_encoder(model.get("encoder", "alexnet"), model["weights"], fresh)
+        model = self.settings.model
+        if not self.imports_weights or (
+            model.network != "fcn"
+            and hasattr(make_encoder(model.encoder, model.encoder_args), "has_frozen_weights")
+        ):
+            return {}
+        return import_encoder(model.encoder, model.weights, fresh)
 
+    def make_assets(self, data: TrainingData, inherited: Arrays) -> Arrays:
+        from streetseg_jax.methods.networks import frozen_source, frozen_weights
+        from streetseg_jax.recall.rules import location_priors
 
-def make_loss(config: Settings, labels: LabelSpace, shares: np.ndarray) -> Callable[..., jax.Array]:
-    """The config's loss, as a function of the network and a batch."""
-    from streetseg_jax import losses
-    from streetseg_jax.kernels.pooling import resize
-    from streetseg_jax.models.layers import AXIS
+        assets = {"priors": location_priors(data.survey.location_counts, len(data.frames))}
+        source = frozen_source(self.settings.model)
+        if inherited:
+            assets |= {k: v for k, v in inherited.items() if k.startswith(FROZEN)}
+        elif source and source[1] != "imagenet":  # those of the hub are fetched again
+            assets |= frozen_weights(self.settings.model, {}, self.settings.seed)
+        return assets
 
-    settings, dtype = config["loss"], compute_dtype(config)
-    if settings["kind"] not in ("cross_entropy", "importance_aware"):
-        raise unknown("loss", settings["kind"], ["cross_entropy", "importance_aware"])
-    groups = np.array(labels.required_groups()) if settings["kind"] == "importance_aware" else None
-    class_weights = losses.paper_class_weights(shares) ** settings["class_weight_power"]
+    def _frozen(self, assets: Arrays, precision: str) -> Arrays:
+        """With their kernels in bfloat16 where the hardware has it."""
+        from streetseg_jax.methods.networks import frozen_weights
+        from streetseg_jax.runtime import has_bfloat16
 
-    def loss(network: Callable[..., jax.Array], batch: Batch) -> jax.Array:
-        label, weights = batch["label"], batch.get("weights")
-        logits = resize(network(batch["image"].astype(dtype)).astype(np.float32), label.shape[1:])
-        if groups is None:
-            value = losses.cross_entropy(logits, label, class_weights, weights, AXIS)
-        else:
-            value = losses.importance_aware(logits, label, groups, class_weights, weights, AXIS)
-        if settings["dice"]:
-            value += settings["dice"] * losses.dice(logits, label, AXIS)
-        return value
+        weights = frozen_weights(self.settings.model, assets, self.settings.seed)
+        is_half = precision == "bfloat16" or (precision == "auto" and has_bfloat16())
+        return {
+            name: array.astype(jax.numpy.bfloat16) if is_half and name.endswith("kernel") else array
+            for name, array in weights.items()
+            if name.startswith(FROZEN)
+        }
 
-    return loss
+    def _patches(self, frozen: Arrays) -> PatchFeatures:
+        from streetseg_jax.methods.patches import PatchFeatures
 
+        return PatchFeatures(self.settings.model.backbone, frozen)
 
-def make_task(config: Settings, data: TrainingData, plan: Plan) -> Task:
-    from streetseg_jax.data.crops import Augmentation, CropSampler
-    from streetseg_jax.training.step import Task
+    def make_task(self, data: TrainingData, plan: Plan, assets: Arrays) -> Task:
+        from streetseg_jax.data.augment.crops import CropSampler
+        from streetseg_jax.methods.dense_loss import make_loss
+        from streetseg_jax.methods.networks import make_network
+        from streetseg_jax.training.step import Task
 
-    augmentation = Augmentation(**config["augment"])
-    sampler = CropSampler(
-        data.frames, data.survey, data.labels, plan.height, plan.crop, augmentation, config["seed"]
-    )
-    loss = make_loss(config, data.labels, data.survey.shares)
-    return Task(make_network(config, data.labels), loss, sampler)
+        settings, frozen = self.settings, self._frozen(assets, self.settings.train.precision)
+        shape = data.labels, plan.height, plan.crop, settings.augment, settings.seed
+        samplers = [CropSampler(part.frames, part.survey, *shape) for part in data.parts]
+        if settings.model.network == "guided":
+            patches, frozen = self._patches(frozen), {}
+            for sampler in samplers:
+                sampler.guide = patches.guide(sampler)
+        dtype = compute_dtype(settings.train)
+        loss = make_loss(settings.loss, data.labels, data.survey.shares, dtype)
+        network = make_network(settings.model, data.labels)
+        return Task(network, loss, data.mixed(samplers, settings.seed), frozen)
 
+    def own_options(self, plan: Plan) -> Predict:
+        return Predict(
+            height=plan.height, rule="bayes", softening=1.0, flip=False, scales=(1.0,), window=0
+        )
 
-def make_assets(config: Settings, data: TrainingData) -> Arrays:
-    from streetseg_jax.recall.rules import location_priors
+    @property
+    def size_multiple(self) -> int:
+        """The logits' stride, so that they span the frame exactly."""
+        model = self.settings.model
+        if not model.aligned or is_outside(model.network):
+            return 1
+        return {"fcn": model.stride, "erf_pspnet": 8}.get(model.network, 4)
 
-    return {"priors": location_priors(data.survey.location_counts, len(data.frames))}
+    def record_graph(self, model: StoredModel, merge_kernels: bool = False) -> Node:
+        from streetseg_jax.inference.folding import fold
+        from streetseg_jax.methods.networks import make_network
+        from streetseg_jax.models.variables import nested
 
+        network = make_network(self.settings.model, model.card.labels)
+        if not getattr(network, "recordable", False):
+            raise UserError(
+                f"This network ({self.describe()}) has no recorded graph, which ONNX needs: only "
+                "those built from streetseg_jax.models.ops have one. Export it natively, as in "
+                "--out model.streetseg."
+            )
+        source = Node("input", (), 3, merge_kernels=merge_kernels)
+        output: Any = network.apply(nested(model.weights), source)
+        return fold(output)
 
-def record_graph(model: StoredModel, merge_kernels: bool) -> Node:
-    """The network as a graph of plain operations, with batch norm folded away."""
-    from streetseg_jax.deploy.folding import fold
-    from streetseg_jax.models.variables import nested
+    def _engine(self, model: StoredModel, options: Options) -> Network:
+        if model.onnx is not None:
+            from streetseg_jax.inference.onnx_runtime import OnnxNetwork
 
-    network = make_network(model.card.config, model.card.labels)
-    source = Node("input", (), 3, merge_kernels=merge_kernels)
-    output: Any = network.apply(nested(model.weights), source)
-    return fold(output)
-
-
-def make_scorer(model: StoredModel, options: Options) -> Scorer:
-    from streetseg_jax.deploy.frames import Network, frame_scorer
-
-    network: Network
-    if model.onnx is not None:
-        from streetseg_jax.deploy.onnx_runtime import OnnxNetwork
-
-        network = OnnxNetwork(model.onnx)
-    else:
-        from streetseg_jax.deploy.executor import GraphExecutor
+            return OnnxNetwork(model.onnx)
+        from streetseg_jax.inference.executor import GraphExecutor
+        from streetseg_jax.inference.plain import PlainNetwork
         from streetseg_jax.kernels.convolution import tuned_for
+        from streetseg_jax.methods.networks import make_network
 
-        dtype = compute_dtype(model.card.config, training=False)
-        network = GraphExecutor(record_graph(model, tuned_for(dtype)), dtype)
-    assert options.height and options.scales
-    return frame_scorer(network, options.height, options.scales, bool(options.flip), options.window)
+        network, precision = make_network(self.settings.model, model.card.labels), options.precision
+        dtype = compute_dtype(self.settings.train, training=False)
+        dtype = dtype if precision == "auto" else jax.numpy.dtype(precision)
+        if getattr(network, "recordable", False):
+            return GraphExecutor(self.record_graph(model, tuned_for(dtype)), dtype)
+        frozen = self._frozen(model.assets, precision)
+        if self.settings.model.network == "guided":
+            return PlainNetwork(network, model.weights, dtype, self._patches(frozen))
+        return PlainNetwork(network, model.weights | frozen, dtype)
+
+    def make_scorer(self, model: StoredModel, options: Options) -> Scorer:
+        return frame_scorer(self._engine(model, options), options, self.size_multiple)
+
+    def figures(self, model: Predictor, split: Split) -> list[Html]:
+        from streetseg_jax.methods import figures
+
+        found = [figures.priors(model)] if model.options.rule == "ml" else []
+        if self.settings.model.classifier == "graph" and model.stored.weights:
+            found.append(figures.class_vectors(model, self.settings.model))
+        return found

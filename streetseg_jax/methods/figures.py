@@ -1,15 +1,21 @@
 """Report sections that show a model's own parts: priors, class vectors, tiers and retrieval."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from streetseg_jax.data.dataset import Split
-from streetseg_jax.data.images import resize_image
+from streetseg_jax.data.media.images import resize_image
 from streetseg_jax.evaluation import charts, page
 from streetseg_jax.evaluation.page import Html
-from streetseg_jax.methods.predictor import Predictor
+from streetseg_jax.inference.predictor import Predictor
+from streetseg_jax.methods.networks import class_graph
+from streetseg_jax.models.graph_classifier import GraphClassifier
+from streetseg_jax.models.variables import nested
+from streetseg_jax.settings import DenseModel
 
 
-def _priors(model: Predictor) -> Html:
+def priors(model: Predictor) -> Html:
     priors = model.stored.assets["priors"]
     shades = np.sqrt(priors / priors.max((0, 1)))[..., None] * np.array([255, 225, 120])
     pictures = [
@@ -20,10 +26,12 @@ def _priors(model: Predictor) -> Html:
     return page.section("Location priors", intro, page.grid(pictures, 150))
 
 
-def _class_vectors(model: Predictor) -> Html:
-    from streetseg_jax.methods.dense import record_graph
-
-    vectors = record_graph(model.stored, merge_kernels=False).attributes["kernel"][0, 0].T
+def class_vectors(model: Predictor, settings: DenseModel) -> Html:
+    weights = nested(model.stored.weights)["params"]["graph_classifier"]
+    graph = class_graph(settings, model.card.labels) or ()
+    vectors = np.asarray(
+        GraphClassifier(graph, len(weights["Dense_2"]["bias"])).apply({"params": weights})
+    )
     left, strengths, _ = np.linalg.svd(vectors - vectors.mean(0), full_matrices=False)
     points = (left * strengths)[:, :2].tolist()
     marks = {name: (x, y) for name, (x, y) in zip(model.class_names, points, strict=True)}
@@ -31,7 +39,7 @@ def _class_vectors(model: Predictor) -> Html:
     return page.section("The graph classifier's class vectors", "", page.grid([chart], 480))
 
 
-def _tiers(model: Predictor) -> Html:
+def tiers(model: Predictor) -> Html:
     before, after = model.stored.assets["histograms"]
     series = {"before": 100 * before / before.sum(), "after": 100 * after / after.sum()}
     chart = charts.bar_chart([*model.class_names, "void"], series, "Share of superpixels, %")
@@ -39,25 +47,14 @@ def _tiers(model: Predictor) -> Html:
     return page.section("Augmentation", intro, page.grid([chart], 420))
 
 
-def _neighbours(model: Predictor, split: Split) -> Html:
-    from streetseg_jax.methods.superpixel_scorer import SuperpixelScorer
-
-    assert isinstance(model.scorer, SuperpixelScorer)
+def neighbours(
+    model: Predictor, split: Split, retrieve: Callable[[np.ndarray], np.ndarray]
+) -> Html:
     thumbnails, pictures = model.stored.assets["thumbnails"], []
     for entry in split[:: -(-len(split) // 4)]:
         image = entry.load().image
-        nearest = model.scorer.retrieve(image)[:7]
+        nearest = retrieve(image)[:7]
         strip = [resize_image(picture, 128, 128) for picture in (image, *thumbnails[nearest])]
         pictures.append(page.picture(np.hstack(strip), entry.name))
     intro = "A query, then its nearest training frames, whose label statistics the MRF uses."
     return page.section("Retrieval", intro, *pictures)
-
-
-def model_figures(model: Predictor, split: Split) -> list[Html]:
-    config = model.card.config
-    if config["method"] == "scnn":
-        return [_neighbours(model, split), _tiers(model)]
-    figures = [_priors(model)] if model.options.rule == "ml" else []
-    if config["model"].get("classifier") == "graph" and model.stored.weights:
-        figures.append(_class_vectors(model))
-    return figures

@@ -9,18 +9,17 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from streetseg_jax.card import Arrays
-from streetseg_jax.config import Settings
-from streetseg_jax.data.images import resize_image
-from streetseg_jax.deploy.executor import GraphExecutor
-from streetseg_jax.deploy.folding import fold
-from streetseg_jax.methods.options import scene_weights_of
+from streetseg_jax.arrays import Arrays
+from streetseg_jax.data.media.images import resize_image
+from streetseg_jax.inference.executor import GraphExecutor
+from streetseg_jax.inference.folding import fold
+from streetseg_jax.methods.networks import make_encoder
 from streetseg_jax.models import alexnet, ops
 from streetseg_jax.models.caffe_weights import read_alexnet
-from streetseg_jax.models.encoders import make_encoder
 from streetseg_jax.models.graph import Node
 from streetseg_jax.models.pretrained import import_encoder
 from streetseg_jax.models.variables import initialize, nested
+from streetseg_jax.settings import SuperpixelModel
 
 _PREFIX = "scene/"
 _SIZE = 128
@@ -29,27 +28,31 @@ _SIZE = 128
 class _PooledEncoder(nn.Module):
     """The stride-16 stage, averaged over 3 x 3 cells, so that the layout of the scene counts."""
 
-    encoder: str
+    encoder: nn.Module
 
     @nn.compact
     def __call__(self, rgb: ops.Map) -> ops.Map:
-        return ops.adaptive_pool(ops.relu(make_encoder(self.encoder)(rgb)[2]), 3)
+        return ops.adaptive_pool(ops.relu(self.encoder(rgb)[2]), 3)
 
 
-def scene_assets(config: Settings) -> Arrays:
+def scene_assets(model: SuperpixelModel) -> Arrays:
     """Places AlexNet's weights where they are given, else the pretrained encoder's, else none."""
-    source, encoder = scene_weights_of(config), config["model"]["encoder"]
+    source, encoder = model.scene_source, model.encoder
     if source == "none":
         return {}
     if Path(source).suffix in (".onnx", ".caffemodel"):
         weights = {f"params/{name}": array for name, array in read_alexnet(Path(source)).items()}
     else:
-        fresh = initialize(_PooledEncoder(encoder), 0, np.zeros((1, 32, 32, 3), np.float32))
+        fresh = initialize(
+            _PooledEncoder(make_encoder(encoder)), 0, np.zeros((1, 32, 32, 3), np.float32)
+        )
         weights = import_encoder(encoder, source, fresh, "scene_weights")
     return {_PREFIX + k: v.astype(np.float16) if v.ndim > 1 else v for k, v in weights.items()}
 
 
-def scene_describer(config: Settings, assets: Arrays) -> Callable[[np.ndarray], np.ndarray] | None:
+def scene_describer(
+    model: SuperpixelModel, assets: Arrays
+) -> Callable[[np.ndarray], np.ndarray] | None:
     """A function from a frame to its feature vector, if the assets hold a network."""
     weights = {
         k.removeprefix(_PREFIX): v.astype(np.float32)
@@ -66,7 +69,7 @@ def scene_describer(config: Settings, assets: Arrays) -> Callable[[np.ndarray], 
         return lambda rgb: np.asarray(
             fc7(variables, resize_image(rgb, size, size)[None].astype(np.float32))[0]
         )
-    graph: Any = _PooledEncoder(config["model"]["encoder"]).apply(
+    graph: Any = _PooledEncoder(make_encoder(model.encoder)).apply(
         nested(weights), Node("input", (), 3)
     )
     network = GraphExecutor(fold(graph))

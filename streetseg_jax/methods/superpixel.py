@@ -1,132 +1,159 @@
 """The superpixel CNN as a method: its network, training set, loss and retrieval bank."""
 
-from collections.abc import Callable
+import dataclasses
 
 import flax.linen as nn
 import jax
 import numpy as np
 
 from streetseg_jax import losses
-from streetseg_jax.card import Arrays, Plan, StoredModel
-from streetseg_jax.config import Settings
+from streetseg_jax.arrays import Arrays
+from streetseg_jax.data.dataset import Split
 from streetseg_jax.data.labels import LabelSpace
-from streetseg_jax.errors import UserError, unknown
-from streetseg_jax.methods.base import Scorer, TrainingData, compute_dtype, divisible_batch
-from streetseg_jax.methods.options import Options, scene_weights_of
+from streetseg_jax.data.training_data import Part, TrainingData
+from streetseg_jax.errors import UserError
+from streetseg_jax.evaluation.page import Html
+from streetseg_jax.inference.options import Options
+from streetseg_jax.inference.predictor import Predictor
+from streetseg_jax.methods import figures
+from streetseg_jax.methods.base import compute_dtype, divisible_batch
+from streetseg_jax.methods.networks import make_encoder
 from streetseg_jax.methods.scene_features import scene_assets, scene_describer
 from streetseg_jax.methods.superpixel_scorer import SuperpixelScorer
+from streetseg_jax.models.graph import Node
 from streetseg_jax.models.layers import AXIS
 from streetseg_jax.models.pretrained import import_encoder
 from streetseg_jax.models.superpixel_cnn import AlexNetSuperpixelCNN, CompactSuperpixelCNN
-from streetseg_jax.models.variables import initialize
+from streetseg_jax.models.variables import initialize, shapes_of
+from streetseg_jax.settings import Predict, SuperpixelSettings
+from streetseg_jax.storage.card import Plan, StoredModel
 from streetseg_jax.superpixels import tiers
 from streetseg_jax.superpixels.retrieval import build_bank
 from streetseg_jax.superpixels.sampling import SuperpixelSampler, SuperpixelSet
-from streetseg_jax.superpixels.segments import MAX_COUNT, SIZE
-from streetseg_jax.training.step import Batch, Task
+from streetseg_jax.superpixels.segments import SIZE
+from streetseg_jax.training.step import Batch, Network, Task
 
 _COMPACT_FRAMES = 24_000  # seen in a full run
 _PAPER_STEPS, _PAPER_SUPERPIXELS = 60_000, 256
 
 
-def _is_compact(config: Settings) -> bool:
-    if config["model"]["form"] not in ("compact", "alexnet"):
-        raise unknown("form", config["model"]["form"], ["compact", "alexnet"])
-    return config["model"]["form"] == "compact"
+def _probe() -> list[np.ndarray]:
+    frame, picks = np.zeros((1, SIZE, SIZE, 3), np.float32), np.zeros((1, 1, 2), np.int32)
+    return [frame, np.zeros((1, 1, SIZE, SIZE), np.uint16), picks, picks]
 
 
-def describe(config: Settings) -> str:
-    model = config["model"]
-    form = (
-        f"compact form on {model['encoder']}" if _is_compact(config) else "the paper's AlexNet form"
-    )
-    start = "from scratch" if model["weights"] == "none" else "pretrained"
-    priors = "" if model["priors"] else ", without location priors"
-    return f"Superpixel CNN, {form}, {start}{priors}, augmentation: {config['augment']['kind']}"
+@dataclasses.dataclass(frozen=True)
+class SuperpixelMethod:
+    settings: SuperpixelSettings
+    size_multiple: int = 1
 
+    @property
+    def _is_compact(self) -> bool:
+        return self.settings.model.form == "compact"
 
-def make_network(config: Settings, labels: LabelSpace) -> nn.Module:
-    """Its last class is void."""
-    model = config["model"]
-    if _is_compact(config):
-        return CompactSuperpixelCNN(
-            len(labels) + 1, model["encoder"], model["width"], model["priors"]
+    @property
+    def imports_weights(self) -> bool:
+        return self.settings.model.weights != "none"
+
+    def describe(self) -> str:
+        model, kind = self.settings.model, self.settings.augment.kind
+        form = (
+            f"compact form on {model.encoder}" if self._is_compact else "the paper's AlexNet form"
         )
-    return AlexNetSuperpixelCNN(len(labels) + 1, model["width"], model["priors"])
+        start = "pretrained" if self.imports_weights else "from scratch"
+        priors = "" if model.priors else ", without location priors"
+        return f"Superpixel CNN, {form}, {start}{priors}, augmentation: {kind}"
 
+    def check(self) -> None:
+        if not getattr(make_encoder(self.settings.model.encoder), "recordable", False):
+            raise UserError("The superpixel method takes a ResNet or MobileNet as its encoder.")
 
-def plan(config: Settings, data: TrainingData, minutes: float | None) -> Plan:
-    """A batch counts frames, each of which supplies `augment.per_frame` superpixels."""
-    if config["superpixels"]["count"] > MAX_COUNT:
-        raise UserError(f"config.superpixels.count is limited to {MAX_COUNT}.")
-    if config["predict"]["retrieval"] == "deep" and scene_weights_of(config) == "none":
-        raise UserError("Deep retrieval needs weights: set --config.model.scene_weights.")
-    on_cpu = jax.default_backend() == "cpu"
-    if _is_compact(config):
-        batch = divisible_batch(config, 4 if on_cpu else 16)
-        steps = _COMPACT_FRAMES // batch
-    else:
-        superpixels = 16 if minutes and on_cpu else _PAPER_SUPERPIXELS
-        batch = divisible_batch(config, -(-superpixels // config["augment"]["per_frame"]))
-        steps = _PAPER_STEPS
-    return Plan(SIZE, SIZE, batch, config["train"]["steps"] or steps)
+    def _network(self, classes: int) -> nn.Module:
+        """Its last class is void."""
+        model, classes = self.settings.model, classes + 1
+        if self._is_compact:
+            encoder = make_encoder(model.encoder)
+            return CompactSuperpixelCNN(classes, encoder, model.width, model.priors)
+        return AlexNetSuperpixelCNN(classes, model.width, model.priors)
 
+    def plan(self, data: TrainingData, minutes: float | None) -> Plan:
+        """A batch counts frames, each of which supplies `augment.per_frame` superpixels."""
+        train, on_cpu = self.settings.train, jax.default_backend() == "cpu"
+        if self._is_compact:
+            batch = divisible_batch(train, 4 if on_cpu else 16)
+            steps = _COMPACT_FRAMES // batch
+        else:
+            superpixels = 16 if minutes and on_cpu else _PAPER_SUPERPIXELS
+            batch = divisible_batch(train, -(-superpixels // self.settings.augment.per_frame))
+            steps = _PAPER_STEPS
+        return Plan(SIZE, SIZE, batch, train.steps or steps)
 
-def initial_weights(config: Settings, labels: LabelSpace) -> Arrays:
-    frame, segments = (
-        np.zeros((1, SIZE, SIZE, 3), np.float32),
-        np.zeros((1, 1, SIZE, SIZE), np.uint16),
-    )
-    picks = np.zeros((1, 1, 2), np.int32)
-    return initialize(make_network(config, labels), config["seed"], frame, segments, picks, picks)
+    def initial_weights(self, labels: LabelSpace, plan: Plan) -> Arrays:
+        return initialize(self._network(len(labels)), self.settings.seed, *_probe())
 
+    def weight_shapes(self, classes: int, plan: Plan) -> Arrays:
+        return shapes_of(self._network(classes), *_probe())
 
-def imported_weights(config: Settings, fresh: Arrays) -> Arrays:
-    model = config["model"]
-    return import_encoder(
-        model["encoder"] if _is_compact(config) else "alexnet", model["weights"], fresh
-    )
-
-
-def _superpixels(config: Settings, data: TrainingData) -> SuperpixelSet:
-    settings = config["superpixels"]
-    views = tiers.views(config["augment"]["kind"], settings["count"])
-    majority = tiers.majority_classes(data.labels, data.survey.shares, config["data"]["majority"])
-    return SuperpixelSet(data.frames, data.survey, views, majority, settings["compactness"])
-
-
-def make_task(config: Settings, data: TrainingData, plan: Plan) -> Task:
-    superpixels, augment, dtype = (
-        _superpixels(config, data),
-        config["augment"],
-        compute_dtype(config),
-    )
-    sampler = SuperpixelSampler(
-        superpixels, augment["per_frame"], _is_compact(config), augment["jitter"], config["seed"]
-    )
-    counts = superpixels.histograms()[1]
-    weights = (
-        losses.paper_class_weights(counts / counts.sum()) ** config["loss"]["class_weight_power"]
-    )
-    weights[-1] = weights.min()  # void is rare, but never worth a stronger vote
-
-    def loss(network: Callable[..., jax.Array], batch: Batch) -> jax.Array:
-        logits = network(
-            batch["image"].astype(dtype), batch["segments"], batch["picks"], batch["draws"]
+    def imported_weights(self, fresh: Arrays) -> Arrays:
+        model = self.settings.model
+        return import_encoder(
+            model.encoder if self._is_compact else "alexnet", model.weights, fresh
         )
-        return losses.cross_entropy(logits, batch["label"], weights, axis_name=AXIS)
 
-    return Task(make_network(config, data.labels), loss, sampler)
+    def _superpixels(self, data: TrainingData, part: TrainingData | Part) -> SuperpixelSet:
+        settings = self.settings
+        views = tiers.views(settings.augment.kind, settings.superpixels.count)
+        majority = tiers.majority_classes(data.labels, data.survey.shares, settings.data.majority)
+        compactness = settings.superpixels.compactness
+        return SuperpixelSet(part.frames, part.survey, views, majority, compactness)
 
+    def make_task(self, data: TrainingData, plan: Plan, assets: Arrays) -> Task:
+        settings, augment = self.settings, self.settings.augment
+        sets = [self._superpixels(data, part) for part in data.parts]
+        drawing = augment.per_frame, self._is_compact, augment.jitter, settings.seed
+        samplers = [SuperpixelSampler(superpixels, *drawing) for superpixels in sets]
+        counts, dtype = assets["histograms"][1], compute_dtype(settings.train)
+        weights = losses.paper_class_weights(counts / counts.sum())
+        weights **= settings.loss.class_weight_power
+        weights[-1] = weights.min()  # void is rare, but never worth a stronger vote
 
-def make_assets(config: Settings, data: TrainingData) -> Arrays:
-    superpixels, scene = _superpixels(config, data), scene_assets(config)
-    bank = build_bank(superpixels, scene_describer(config, scene), config["seed"])
-    return bank | scene | {"histograms": superpixels.histograms()}
+        def loss(network: Network, batch: Batch) -> jax.Array:
+            others = (batch[key] for key in ("segments", "picks", "draws"))
+            logits = network(batch["image"].astype(dtype), *others)
+            if "known" in batch:
+                known = jax.numpy.pad(batch["known"], [(0, 0), (0, 1)], constant_values=True)
+                logits = losses.within_known(logits, known, data.labels.background)
+            return losses.cross_entropy(logits, batch["label"], weights, axis_name=AXIS)
 
+        return Task(self._network(len(data.labels)), loss, data.mixed(samplers, settings.seed))
 
-def make_scorer(model: StoredModel, options: Options) -> Scorer:
-    config = model.card.config
-    # The compact form pays for its encoder at each call, so nearly every frame should take one.
-    chunk = config["superpixels"]["count"] * 9 // 8 + 8 if _is_compact(config) else 8
-    return SuperpixelScorer(make_network(config, model.card.labels), chunk, model, options)
+    def make_assets(self, data: TrainingData, inherited: Arrays) -> Arrays:
+        model = self.settings.model
+        superpixels, scene = self._superpixels(data, data), scene_assets(model)
+        bank = build_bank(superpixels, scene_describer(model, scene), self.settings.seed)
+        return bank | scene | {"histograms": superpixels.histograms()}
+
+    def own_options(self, plan: Plan) -> Predict:
+        is_deep = self.settings.model.scene_source != "none"
+        return Predict(
+            mrf_lambda=0.0,
+            neighbours=1,
+            edge_weight="decreasing",
+            retrieval="deep" if is_deep else "handcrafted",
+        )
+
+    def make_scorer(self, model: StoredModel, options: Options) -> SuperpixelScorer:
+        # The compact form pays for its encoder at each call, so nearly every frame should take one.
+        chunk = self.settings.superpixels.count * 9 // 8 + 8 if self._is_compact else 8
+        network = self._network(len(model.card.labels))
+        return SuperpixelScorer(network, chunk, self.settings, model, options)
+
+    def record_graph(self, model: StoredModel, merge_kernels: bool = False) -> Node:
+        raise UserError(
+            "The superpixel method cannot be an ONNX file: SLIC and the graph cut loop on the host "
+            "and have no ONNX operators. Export it natively, as in --out model.streetseg."
+        )
+
+    def figures(self, model: Predictor, split: Split) -> list[Html]:
+        assert isinstance(model.scorer, SuperpixelScorer)
+        return [figures.neighbours(model, split, model.scorer.retrieve), figures.tiers(model)]

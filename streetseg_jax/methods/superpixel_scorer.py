@@ -6,13 +6,14 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from streetseg_jax.card import StoredModel
-from streetseg_jax.data.images import resize_image
+from streetseg_jax.data.media.images import resize_image
 from streetseg_jax.errors import UserError
+from streetseg_jax.inference.options import Options
 from streetseg_jax.methods.base import compute_dtype
-from streetseg_jax.methods.options import Options
 from streetseg_jax.methods.scene_features import scene_describer
 from streetseg_jax.models.variables import nested
+from streetseg_jax.settings import SuperpixelSettings
+from streetseg_jax.storage.card import StoredModel
 from streetseg_jax.superpixels import energy, graph_cut, handcrafted, retrieval
 from streetseg_jax.superpixels.segments import SIZE, adjacent_pairs, slic
 
@@ -21,10 +22,15 @@ class SuperpixelScorer:
     """The network always classifies `chunk` superpixels, so their number costs no compilation."""
 
     def __init__(
-        self, network: nn.Module, chunk: int, model: StoredModel, options: Options
+        self,
+        network: nn.Module,
+        chunk: int,
+        settings: SuperpixelSettings,
+        model: StoredModel,
+        options: Options,
     ) -> None:
-        config, dtype = model.card.config, compute_dtype(model.card.config, training=False)
-        self._settings, self._bank, self._options = config["superpixels"], model.assets, options
+        dtype = compute_dtype(settings.train, training=False)
+        self._settings, self._bank, self._options = settings.superpixels, model.assets, options
         self._chunk, self._variables = chunk, jax.device_put(nested(model.weights))
 
         def log_scores(variables: dict, rgb: jax.Array, *others: jax.Array) -> jax.Array:
@@ -32,12 +38,14 @@ class SuperpixelScorer:
             return jax.nn.log_softmax(jax.numpy.float32(logits)[0, :, :-1])  # without void
 
         self._network = jax.jit(log_scores)
-        self._deep = scene_describer(config, model.assets) if options.retrieval == "deep" else None
+        self._deep = (
+            scene_describer(settings.model, model.assets) if options.retrieval == "deep" else None
+        )
         if options.retrieval == "deep" and self._deep is None:
             raise UserError("This model has no deep scene features. Use --retrieval handcrafted.")
 
     def segment(self, rgb: np.ndarray) -> np.ndarray:
-        return slic(rgb, self._settings["count"], self._settings["compactness"])
+        return slic(rgb, self._settings.count, self._settings.compactness)
 
     def classify(self, rgb: np.ndarray, segments: np.ndarray) -> np.ndarray:
         """Log-probabilities [superpixels,classes]."""

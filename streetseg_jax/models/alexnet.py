@@ -1,11 +1,12 @@
 """Caffe's AlexNet, as a superpixel classifier, a scene descriptor and the FCN baselines."""
 
+from typing import ClassVar
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from streetseg_jax.errors import UserError
 from streetseg_jax.models import ops
 from streetseg_jax.models.layers import Conv, Dropout, scaled_normal
 from streetseg_jax.models.ops import Map
@@ -29,7 +30,8 @@ class AlexNet(nn.Module):
     @nn.compact
     def __call__(self, rgb: Map) -> list[Map]:
         def conv(x: Map, name: str, features: int, k: int, groups: int = 1) -> Map:
-            return ops.relu(Conv(features, (k, k), 1, 1, groups, True, 2.0, name=name)(x))
+            layer = Conv(features, (k, k), groups=groups, use_bias=True, gain=2.0, name=name)
+            return ops.relu(layer(x))
 
         def pool(x: Map) -> Map:
             if not self.unpadded:
@@ -66,8 +68,6 @@ class _Fc6(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
         if self.unpadded:
             x, kernel = x.reshape(len(x), 1, 1, -1), kernel.reshape(1, 1, -1, self.features)
-        else:  # an odd kernel keeps the map centred
-            kernel = jnp.pad(kernel, [(1, 0), (1, 0), (0, 0), (0, 0)])
         return ops.conv(x, kernel, bias)
 
 
@@ -77,12 +77,11 @@ class FullyConvolutionalAlexNet(nn.Module):
     classes: int
     stride: int = 8
     width: int = 4096
+    aligned: bool = True
+    recordable: ClassVar[bool] = True
 
     @nn.compact
     def __call__(self, rgb: Map) -> Map:
-        if self.stride not in (8, 32):
-            raise UserError(f"config.model.stride must be 8 or 32, not {self.stride}.")
-
         def score(x: Map, name: str) -> Map:
             return Conv(self.classes, (1, 1), use_bias=True, gain=1e-4, name=name)(x)
 
@@ -90,7 +89,7 @@ class FullyConvolutionalAlexNet(nn.Module):
         logits = score(fc7, "classifier")
         if self.stride == 8:
             for skip, name in ((pool2, "classifier_pool2"), (pool1, "classifier_pool1")):
-                logits = score(skip, name) + ops.resize_like(logits, skip)
+                logits = score(skip, name) + ops.resize_like(logits, skip, self.aligned)
         return logits
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from streetseg_jax.card import Arrays
+from streetseg_jax.arrays import Arrays
 from streetseg_jax.errors import UserError, require
 
 _LAYERS = "conv1", "conv2", "conv3", "conv4", "conv5", "fc6", "fc7"

@@ -14,6 +14,15 @@ AXIS = "devices"  # pmap's axis: batch norm and losses reduce over it
 MOMENTUM = 0.9
 
 
+def device_axis() -> str | None:
+    """`AXIS` inside the training loop's pmap, and None in the user's own `jit`."""
+    try:
+        jax.lax.axis_size(AXIS)
+    except NameError:
+        return None
+    return AXIS
+
+
 def scaled_normal(gain: float) -> Initializer:
     """Normal weights with variance gain / fan-in."""
     return nn.initializers.variance_scaling(gain, "fan_in", "normal")
@@ -39,7 +48,7 @@ class Conv(nn.Module):
 
 
 class BatchNorm(nn.Module):
-    """Batch norm across devices.
+    """Batch norm, across devices where there is an axis named `AXIS`.
 
     It uses and updates the batch's statistics when `batch_stats` is mutable, and the running ones
     otherwise. So freezing it takes no flag. A batch of one value per channel has no statistics and
@@ -54,9 +63,10 @@ class BatchNorm(nn.Module):
         mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
         variance = self.variable("batch_stats", "var", jnp.ones, shape)
         if self.is_mutable_collection("batch_stats") and not self.is_initializing():
-            count = x.size // shape[0] * jax.lax.axis_size(AXIS)
+            axis = device_axis()
+            count = x.size // shape[0] * (jax.lax.axis_size(axis) if axis else 1)
             if count > 1:
-                y, batch_mean, batch_variance = batch_norm(x, scale, bias, AXIS)
+                y, batch_mean, batch_variance = batch_norm(x, scale, bias, axis)
                 unbiased = batch_variance * (count / (count - 1))
                 mean.value = MOMENTUM * mean.value + (1 - MOMENTUM) * batch_mean
                 variance.value = MOMENTUM * variance.value + (1 - MOMENTUM) * unbiased
@@ -78,7 +88,7 @@ class Dropout(nn.Module):
 
     @nn.compact
     def __call__(self, x: Map) -> Map:
-        if not self.has_rng("dropout") or not self.rate:
+        if not self.has_rng("dropout") or not self.rate or self.is_initializing():
             return x
         shared = (1, 2) if self.whole_channels else ()
         return nn.Dropout(self.rate, shared, deterministic=False)(x)

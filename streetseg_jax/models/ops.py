@@ -23,7 +23,9 @@ def conv(
     dilation: int = 1,
     groups: int = 1,
 ) -> Map:
-    """Convolution, padded by half the kernel."""
+    """Convolution whose output is the input's size over the stride, rounded up."""
+    if extra := [(1 - k % 2, 0) for k in kernel.shape[:2] if 0 in np.mod(kernel.shape[:2], 2)]:
+        kernel = jnp.pad(kernel, [*extra, (0, 0), (0, 0)])  # an odd kernel has a centre
     if isinstance(x, Node):
         weights = {"kernel": np.asarray(kernel), "bias": None if bias is None else np.asarray(bias)}
         geometry = {"stride": stride, "dilation": dilation, "groups": groups}
@@ -68,6 +70,7 @@ def resize_like(x: Map, like: Map, doubling: bool = False) -> Map:
     if isinstance(x, Node):
         return x.then("resize_like", like, doubling=doubling)
     height, width = like.shape[1:3]
+    doubling &= x.shape[1:3] == (-(-height // 2), -(-width // 2))  # not so for every encoder
     size = (2 * x.shape[1], 2 * x.shape[2]) if doubling else (height, width)
     return pooling.resize(x, size)[:, :height, :width]
 

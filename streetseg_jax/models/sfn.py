@@ -5,12 +5,13 @@ those, so training and prediction can each fuse that step with their own.
 """
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import flax.linen as nn
 
-from streetseg_jax.errors import unknown
+from streetseg_jax.errors import UserError
 from streetseg_jax.models import ops
-from streetseg_jax.models.encoders import make_encoder, normalize
+from streetseg_jax.models.encoders.base import normalize
 from streetseg_jax.models.graph_classifier import ClassGraph, GraphClassifier
 from streetseg_jax.models.layers import (
     Conv,
@@ -20,8 +21,8 @@ from streetseg_jax.models.layers import (
     norm_relu,
 )
 from streetseg_jax.models.ops import Map
+from streetseg_jax.models.variables import train_flag
 
-BLOCKS = "early_merge", "late_merge", "erf", "swiftnet"
 # The tapered decoder's blocks, coarse to fine, with the quarters of the width that each puts out.
 _TAPER = ("early_merge", 3), ("swiftnet", 1), ("swiftnet", 1)
 
@@ -48,10 +49,10 @@ class DecoderBlock(nn.Module):
     """Merges the upsampled map with one encoder stage."""
 
     kind: str
-    size: int
-    dilation: int
     features: int
-    doubling: bool = False
+    size: int = 3  # of the global convolution
+    dilation: int = 1
+    aligned: bool = False
 
     @nn.compact
     def __call__(self, x: Map, skip: Map) -> Map:
@@ -59,7 +60,7 @@ class DecoderBlock(nn.Module):
         lateral = Conv(width, (1, 1), name="lateral")(norm_relu(skip, "lateral_bn"))
         if self.kind == "late_merge":
             lateral = GlobalConvolution(self.size, name="global_convolution")(lateral)
-        x = lateral + ops.resize_like(x, skip, self.doubling)
+        x = lateral + ops.resize_like(x, skip, self.aligned)
         if self.kind == "early_merge":
             x = GlobalConvolution(self.size, name="global_convolution")(norm_relu(x, "merge_bn"))
         elif self.kind == "erf":
@@ -75,48 +76,64 @@ def classify(x: Map, classes: int, size: int, graph: ClassGraph | None) -> Map:
     return ops.conv(x, vectors.T[None, None])
 
 
-class SwiftFactorizedNetwork(nn.Module):
+def encode(network: nn.Module, rgb: Map) -> list[Map]:
+    """The maps of a network's `encoder`, which may be any module."""
+    train = network.has_rng("dropout") and not network.is_initializing()
+    maps = network.encoder(rgb, **train_flag(network.encoder, train))
+    if not isinstance(maps, list | tuple) or not maps or {len(x.shape) for x in maps} != {4}:
+        raise UserError("An encoder must return a list of maps [B,h,w,channels], fine to coarse.")
+    return list(maps)
+
+
+class _Decoder(nn.Module):
+    """A network around an `encoder`. It has a recorded graph if that has."""
+
+    @property
+    def recordable(self) -> bool:
+        return getattr(self.encoder, "recordable", False)
+
+
+class SwiftFactorizedNetwork(_Decoder):
     """An encoder, pyramid pooling and three decoder blocks. Logits are at stride 4."""
 
     classes: int
-    encoder: str = "resnet18"
+    encoder: nn.Module
     block: str = "early_merge"
     width: int = 128
     grids: Sequence[int] = (8, 4, 2, 1)
     dilations: Sequence[int] = (1, 2, 3)
     graph: ClassGraph | None = None
+    aligned: bool = True  # False stretches coarse maps at sizes that 32 does not divide
 
     @nn.compact
     def __call__(self, rgb: Map) -> Map:
-        if self.block not in BLOCKS:
-            raise unknown("decoder block", self.block, BLOCKS)
-        *skips, x = make_encoder(self.encoder)(rgb)
+        *skips, x = encode(self, rgb)
         x = PyramidPooling(self.width, self.grids, name="pyramid")(x)
-        for level, size in enumerate((3, 5, 7)):
-            shape = self.block, size, self.dilations[level], self.width
+        for level, size in enumerate((3, 5, 7)[: len(skips)]):
+            shape = self.block, self.width, size, self.dilations[level], self.aligned
             x = DecoderBlock(*shape, name=f"decoder{level}")(x, skips.pop())
         return classify(norm_relu(x, "head_bn"), self.classes, 3, self.graph)
 
 
-class TaperedNetwork(nn.Module):
+class TaperedNetwork(_Decoder):
     """The SFN, with its decoder's work moved to the coarse maps. Logits are at stride 4.
 
     The one global convolution is at stride 16, and the finer maps are narrower.
     """
 
     classes: int
-    encoder: str = "resnet18"
+    encoder: nn.Module
     width: int = 128
     grids: Sequence[int] = (8, 4, 2, 1)
     graph: ClassGraph | None = None
 
     @nn.compact
     def __call__(self, rgb: Map) -> Map:
-        *skips, x = make_encoder(self.encoder)(rgb)
+        *skips, x = encode(self, rgb)
         x = PyramidPooling(self.width, self.grids, name="pyramid")(x)
-        for level, (kind, quarters) in enumerate(_TAPER):
+        for level, (kind, quarters) in enumerate(_TAPER[: len(skips)]):
             width = max(1, self.width * quarters // 4)
-            block = DecoderBlock(kind, 7, 1, width, doubling=True, name=f"decoder{level}")
+            block = DecoderBlock(kind, width, size=7, aligned=True, name=f"decoder{level}")
             x = block(x, skips.pop())
         return classify(norm_relu(x, "head_bn"), self.classes, 1, self.graph)
 
@@ -126,6 +143,7 @@ class ErfPspNet(nn.Module):
 
     classes: int
     graph: ClassGraph | None = None
+    recordable: ClassVar[bool] = True
 
     @nn.compact
     def __call__(self, rgb: Map) -> Map:

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 
 from streetseg_jax.kernels.pooling import resize
 from streetseg_jax.models.alexnet import INPUT_SIZE, AlexNet
-from streetseg_jax.models.encoders import make_encoder
 from streetseg_jax.models.layers import Conv, Dropout, norm_relu
+from streetseg_jax.models.sfn import encode
 
 
 def masks_of(segments: jax.Array, picks: jax.Array) -> jax.Array:
@@ -69,7 +69,7 @@ class CompactSuperpixelCNN(nn.Module):
     """
 
     classes: int
-    encoder: str = "resnet18"
+    encoder: nn.Module
     width: int = 256
     priors: bool = True
 
@@ -85,9 +85,7 @@ class CompactSuperpixelCNN(nn.Module):
             )
         area = jnp.maximum(covers[-1].sum((2, 3))[..., None], 1)
         features = []
-        for stage, (x, cover) in enumerate(
-            zip(make_encoder(self.encoder)(rgb), covers, strict=True)
-        ):
+        for stage, (x, cover) in enumerate(zip(encode(self, rgb), covers, strict=True)):
             x = norm_relu(x, f"stage{stage}_bn")
             weights = cover.reshape(*picks.shape[:2], -1).astype(x.dtype)
             features.append(weights @ x.reshape(len(x), -1, x.shape[-1]) / area)

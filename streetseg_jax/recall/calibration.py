@@ -41,6 +41,18 @@ def pooled_bias(criticals: Sequence[Sequence[float]], miss_rate: float) -> float
     return _allow_to_miss(values, np.ones(len(values)), miss_rate * len(values))
 
 
+def bias_for(views: Sequence[Sequence[Sequence[float]]], miss_rate: float) -> float:
+    """The conformal bias on the first view of the frames, or a pooled one of any if larger."""
+    return max(conformal_bias(views[0], miss_rate), *(pooled_bias(v, miss_rate) for v in views))
+
+
+def curve(views: Sequence[Sequence[Sequence[float]]]) -> tuple[tuple[float, float], ...]:
+    """The bias of every target that the frames are enough for, in steps of half a percent."""
+    rates = [n / 200 for n in range(1, 101) if frames_needed(n / 200) <= len(views[0])]
+    points = ((rate, round(bias_for(views, rate), 4)) for rate in rates)
+    return tuple(point for point in points if abs(point[1]) <= 100)
+
+
 def _allow_to_miss(values: np.ndarray, weights: np.ndarray, allowance: float) -> float:
     hardest_first = np.argsort(-values)
     given_up = np.searchsorted(np.cumsum(weights[hardest_first]), allowance + 1e-9, "right")

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
-from streetseg_jax.data.labels import VOID
+from streetseg_jax.data.dataset import Example
+from streetseg_jax.data.labels import VOID, canonical
+from streetseg_jax.data.mapping import ClassMapping
 
 Box = tuple[slice, slice]
 _EIGHT = np.ones((3, 3))
@@ -27,6 +29,7 @@ def mask_of(labels: np.ndarray, classes: Sequence[int]) -> np.ndarray:
 class Region:
     box: Box
     inside: np.ndarray  # bool, of the box's shape
+    parts: int = 2  # it is found when one in so many of its pixels are
 
     @property
     def area(self) -> int:
@@ -37,9 +40,9 @@ class Region:
         return array[self.box][self.inside]
 
     def critical_bias(self, margin: np.ndarray) -> float:
-        """The bias above which at least half of the region is protected."""
+        """The bias above which the region is found."""
         values = self.of(margin)
-        middle = (len(values) - 1) // 2
+        middle = (len(values) - 1) // self.parts
         return float(np.partition(values, middle)[middle])
 
 
@@ -67,22 +70,57 @@ def instance_ids(label: np.ndarray, instances: np.ndarray, within: np.ndarray) -
     return ids
 
 
-class Truth:
-    """A frame's protected objects: its instances where it has them, else its components."""
+def box_slices(corners: np.ndarray, shape: Sequence[int]) -> Box:
+    """The pixels of a box given as left, top, right and bottom."""
+    left, top, right, bottom = (
+        np.rint(corners).clip(0, [shape[1], shape[0]] * 2).astype(int).tolist()
+    )
+    return slice(top, max(top, bottom)), slice(left, max(left, right))
 
-    def __init__(
-        self, label: np.ndarray, instances: np.ndarray | None, protected: Sequence[int]
-    ) -> None:
-        self.mask, self.labelled = mask_of(label, protected), label != VOID
+
+def box_mask(boxes: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    mask = np.zeros(shape[:2], bool)
+    for box in boxes:
+        mask[box_slices(box[1:], shape)] = True
+    return mask
+
+
+def excusing_classes(mapping: ClassMapping) -> list[int]:
+    """The data's classes in whose boxes a person is no false alarm: people and their cycles."""
+    names = map(canonical, mapping.data.names)
+    return mapping.people + [i for i, name in enumerate(names) if name in ("bicycle", "motorcycle")]
+
+
+class Truth:
+    """A frame's protected objects: its instances or else its components, and its boxes."""
+
+    def __init__(self, example: Example, mapping: ClassMapping) -> None:
+        label, boxes = example.label, example.boxes
+        self.mask = mask_of(label, mapping.people)
+        self.labelled = mapping.truth.take(label) != VOID
         self._smallest = smallest_object(label.shape)
-        if instances is None:
+        if example.instances is None:
             self.objects = components(self.mask)
         else:
-            self.objects = regions(instance_ids(label, instances, self.mask), self._smallest)
+            self.objects = regions(
+                instance_ids(label, example.instances, self.mask), self._smallest
+            )
+            self.objects += components(self.mask & (example.instances == 0))  # crowds
+        self.has_boxes = boxes is not None
+        if boxes is not None:
+            for corners in boxes[np.isin(boxes[:, 0], mapping.people), 1:]:
+                box = box_slices(corners, label.shape)
+                if self.mask[box].size >= max(2 * self._smallest, 1):
+                    self.objects.append(Region(box, np.ones_like(self.mask[box]), parts=4))
+            self.mask |= box_mask(
+                boxes[np.isin(boxes[:, 0], excusing_classes(mapping))], label.shape
+            )
+            # Boxes alone say of every pixel whether a person may be there.
+            self.labelled |= box_mask(boxes, label.shape) | (label == VOID).all()
 
     def missed(self, predicted: np.ndarray) -> list[bool]:
-        """For each object, whether less than half of it lies in the predicted mask."""
-        return [2 * int(np.count_nonzero(o.of(predicted))) < o.area for o in self.objects]
+        """For each object, whether too little of it lies in the predicted mask."""
+        return [o.parts * int(np.count_nonzero(o.of(predicted))) < o.area for o in self.objects]
 
     def false_alarms(self, predicted: np.ndarray) -> list[Region]:
         """Predicted components of an object's size that overlap no protected pixel."""

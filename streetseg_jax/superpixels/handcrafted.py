@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from streetseg_jax.data.images import resize_image
+from streetseg_jax.data.media.images import resize_image
 
 WORDS = 200
 _GIST_SIZE = 64

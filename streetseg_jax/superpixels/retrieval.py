@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from streetseg_jax.data.dataset import pixel_digest
-from streetseg_jax.data.images import resize_image
+from streetseg_jax.data.media.images import resize_image
 from streetseg_jax.progress import passing
 from streetseg_jax.superpixels import handcrafted
 from streetseg_jax.superpixels.energy import count_pairs

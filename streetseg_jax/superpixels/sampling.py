@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streetseg_jax.data.appearance import jitter_colours
-from streetseg_jax.data.images import resize_image, resize_label
-from streetseg_jax.data.survey import FrameCache, Survey
+from streetseg_jax.data.augment.appearance import jitter_colours
+from streetseg_jax.data.media.images import resize_image, resize_label
+from streetseg_jax.data.survey import Frames, Survey
 from streetseg_jax.progress import passing
 from streetseg_jax.superpixels.segments import SIZE, SegmentCache, majority_labels
 from streetseg_jax.superpixels.tiers import View, tiers_of
@@ -20,7 +20,7 @@ class SuperpixelSet:
 
     def __init__(
         self,
-        frames: FrameCache,
+        frames: Frames,
         survey: Survey,
         views: Sequence[View],
         majority: Sequence[int],

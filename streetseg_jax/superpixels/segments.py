@@ -12,7 +12,6 @@ from streetseg_jax.files import replacing
 from streetseg_jax.runtime import cache_dir
 
 SIZE = 256  # the method works on frames of this height and width
-MAX_COUNT = 1000
 
 
 def slic(rgb: np.ndarray, count: int, compactness: float) -> np.ndarray:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from streetseg_jax.data.labels import LabelSpace
-from streetseg_jax.errors import unknown
 
 MAJORITY, COMMON, UNUSUAL, SCARCE = range(4)
 
@@ -39,8 +38,6 @@ def views(kind: str, count: int) -> list[View]:
             *(View(max(1, round(n * count / 150)), True, tier) for n, tier in extra),
         ],
     }
-    if kind not in kinds:
-        raise unknown("augmentation", kind, kinds)
     return kinds[kind]
 
 

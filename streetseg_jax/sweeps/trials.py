@@ -6,8 +6,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from streetseg_jax.config import Settings, load_config, read_config_file, split_spec, to_settings
+from streetseg_jax.config import Config, ConfigFile, load_config, split_spec
 from streetseg_jax.errors import UserError, unknown
+from streetseg_jax.settings import Predict
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Trial:
     changes: dict[str, Any]  # as the sweep declares them
     spec: str  # the config with its presets
     overrides: dict[str, Any]
-    settings: Settings
+    config: Config
     trains_as: int  # the first trial that differs from this one only after training
 
     def describe(self, with_seed: bool = True) -> str:
@@ -53,7 +54,8 @@ def _declared(sweep: Any) -> list[dict[str, Any]]:
 def expand(config: str, name: str, overrides: Mapping[str, Any], generated: bool) -> list[Trial]:
     """Every trial, with its config checked. A trial's own values win over `overrides`."""
     path, presets = split_spec(config)
-    sweeps = read_config_file(path)["SWEEPS"]
+    file = ConfigFile.read(path)
+    sweeps = {**file.packaged().sweeps, **file.sweeps}
     if name not in sweeps:
         raise unknown("sweep", name, sweeps)
     trials: list[Trial] = []
@@ -61,11 +63,13 @@ def expand(config: str, name: str, overrides: Mapping[str, Any], generated: bool
     for index, changes in enumerate(_declared(sweeps[name])):
         own = {**overrides, **changes}
         spec = f"{path}:{','.join([*presets, own.pop('presets', '')])}"
-        settings = to_settings(load_config(spec, own, generated))
-        if settings["data"]["train_on_val"]:
+        loaded = load_config(spec, own, generated)
+        if loaded.settings.data.train_on_val:
             raise UserError(
                 "A sweep ranks on val, so it cannot train on it. Set data.train_on_val=False."
             )
-        trains_as = first.setdefault(repr(settings | {"predict": None}), index)
-        trials.append(Trial(index, changes, spec, own, settings, trains_as))
+        trains_as = first.setdefault(
+            repr(dataclasses.replace(loaded.settings, predict=Predict())), index
+        )
+        trials.append(Trial(index, changes, spec, own, loaded, trains_as))
     return trials

@@ -1,22 +1,21 @@
-"""Optimizers without a learning rate, and schedules that run on the host.
-
-The step takes the rate as an argument, so `--minutes` can time it before the schedule is known.
-"""
+"""Optimizers without a learning rate, which the step takes as an argument."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from streetseg_jax.errors import unknown
+from streetseg_jax.settings import Optimizer
 
 
 def orthogonalize(update: jax.Array) -> jax.Array:
     """Push a kernel's singular values towards 1, by Muon's five Newton-Schulz steps.
 
-    The result is scaled to the root mean square of 1, so it is a step of Adam's kind.
+    The result is scaled to the root mean square of 1, so it is a step of Adam's kind. Optax's Muon
+    multiplies the whole kernel in each of the steps, which takes longer for a convolution's.
     """
     x = update.reshape(-1, update.shape[-1]).T
     is_tall = x.shape[0] > x.shape[1]
@@ -35,54 +34,47 @@ def orthogonalize(update: jax.Array) -> jax.Array:
     return (x.T if is_tall else x).T.reshape(update.shape)
 
 
-def _muon(rates: Any) -> optax.GradientTransformation:
-    """Muon for the new hidden kernels, and Adam for the rest: imported, tiny, or too wide."""
-
-    def kind(value: jax.Array, rate: float) -> str:
-        fits = value.ndim > 1 and min(value.shape[-2:]) >= 32 and value.shape[-1] <= 256
-        return "muon" if rate == 1 and fits else "adam"
-
-    shape = optax.stateless(
-        lambda updates, _: jax.tree.map(lambda u: 0.4 * orthogonalize(u), updates)
-    )
-    parts = {
-        "muon": optax.chain(optax.trace(0.9, nesterov=True), shape),
-        "adam": optax.scale_by_adam(b2=0.99),
-    }
-    return optax.partition(parts, lambda params: jax.tree.map(kind, params, rates))
+def _in_encoder(path: tuple[Any, ...]) -> bool:
+    return path[0].key == "encoder"
 
 
-def make_optimizer(kind: str, weight_decay: float, rates: Any) -> optax.GradientTransformation:
-    """The direction to step in. `rates` gives each parameter its share of the rate and the decay.
+def make_optimizer(settings: Optimizer, imported: bool) -> optax.GradientTransformation:
+    """The direction to step in. An `imported` encoder gets its share of the rate and the decay.
 
     The share scales the update, because Adam would undo a scaled gradient. Only kernels decay.
     """
 
+    def share(path: tuple[Any, ...]) -> float:
+        return settings.pretrained_rate if imported and _in_encoder(path) else 1.0
+
+    def kind(path: tuple[Any, ...], value: jax.Array) -> str:
+        """Muon for new hidden kernels. Those of an encoder's widest stage would cost too much."""
+        is_hidden = value.ndim > 1 and min(value.shape[-2:]) >= 32
+        is_narrow = is_hidden and value.shape[-1] <= 256
+        if settings.muon_layers == "narrow":
+            return "muon" if is_narrow and share(path) == 1 else "adam"
+        return (
+            "muon" if (is_narrow and not imported if _in_encoder(path) else is_hidden) else "adam"
+        )
+
+    def each(function: Callable[..., jax.Array]) -> optax.GradientTransformation:
+        return optax.stateless(lambda *trees: jax.tree.map_with_path(function, *trees))
+
     def decay(scaled: bool) -> optax.GradientTransformation:
-        def add(update: jax.Array, value: jax.Array, rate: float) -> jax.Array:
-            strength = weight_decay * (rate if scaled else 1)
+        def add(path: tuple[Any, ...], update: jax.Array, value: jax.Array) -> jax.Array:
+            strength = settings.weight_decay * (share(path) if scaled else 1)
             return update + strength * value if value.ndim > 1 else update
 
-        return optax.stateless(lambda updates, params: jax.tree.map(add, updates, params, rates))
+        return each(add)
 
+    flatten = each(lambda _, update, __: 0.4 * orthogonalize(update))
+    adam = optax.scale_by_adam(b2=0.99)
+    parts = {"muon": optax.chain(optax.trace(0.9, nesterov=True), flatten), "adam": adam}
+    muon = optax.partition(parts, lambda params: jax.tree.map_with_path(kind, params))
     stages = {
-        "muon": (_muon(rates), decay(scaled=False)),
-        "adamw": (optax.scale_by_adam(b2=0.99), decay(scaled=False)),
+        "muon": (muon, decay(scaled=False)),
+        "adamw": (adam, decay(scaled=False)),
         "adam": (decay(scaled=True), optax.scale_by_adam()),
         "sgd": (decay(scaled=False), optax.trace(0.9)),
     }
-    if kind not in stages:
-        raise unknown("optimizer", kind, stages)
-    scale = optax.stateless(lambda updates, _: jax.tree.map(lambda u, r: -r * u, updates, rates))
-    return optax.chain(*stages[kind], scale)
-
-
-def learning_rate(
-    step: int, steps: int, peak: float, warmup: float, final_rate: float, drop_every: int
-) -> float:
-    """Linear warm-up, then a cosine to `final_rate` of the peak, or regular tenfold drops."""
-    ramp = min(1.0, (step + 1) / max(warmup * steps, 1))
-    if drop_every:
-        return peak * ramp * 0.1 ** (step // drop_every)
-    cosine = (1 + math.cos(math.pi * step / max(steps - 1, 1))) / 2
-    return peak * ramp * (final_rate + (1 - final_rate) * cosine)
+    return optax.chain(*stages[settings.kind], each(lambda path, update, _: -share(path) * update))

@@ -10,10 +10,12 @@ from streetseg_jax.errors import UserError
 from streetseg_jax.models.layers import AXIS
 
 
-def on_all_devices(function: Callable[[Any, Any], Any], donate: bool = False) -> Callable[..., Any]:
-    """Map `function(shared, mapped)` over the devices. Its results must be equal on all of them."""
-    donated = (0,) if donate else ()
-    return jax.pmap(function, AXIS, in_axes=(None, 0), out_axes=None, donate_argnums=donated)
+def on_all_devices(
+    function: Callable[..., Any], donate: bool = False, constants: int = 0
+) -> Callable[..., Any]:
+    """Map `function(shared, mapped, *constants)`. Its results must be equal on all devices."""
+    axes, donated = (None, 0, *[None] * constants), (0,) if donate else ()
+    return jax.pmap(function, AXIS, in_axes=axes, out_axes=None, donate_argnums=donated)
 
 
 def check_batch(batch: int, parts: int) -> None:

@@ -1,0 +1,1 @@
+"""Training crops, and the changes made to them."""

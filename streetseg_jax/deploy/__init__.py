@@ -1,1 +1,0 @@
-"""Inference forms that derive from a network's recorded graph."""

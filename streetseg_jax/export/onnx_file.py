@@ -1,0 +1,120 @@
+"""The ONNX model file: scaling, the network and the decision rule, with the card as metadata."""
+
+import base64
+import dataclasses
+import json
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from streetseg_jax.errors import UserError
+from streetseg_jax.export.onnx_graph import FLOAT, FRAME, NETWORK, SCORES, UINT8, Builder, onnx
+from streetseg_jax.inference.frames import MAX_ASPECT
+from streetseg_jax.inference.onnx_runtime import OnnxNetwork
+from streetseg_jax.recall import rules
+from streetseg_jax.storage.card import Card, StoredModel
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """What surrounds the network."""
+
+    height: int
+    likelihood_bias: np.ndarray | None  # [h,w,classes]
+    protected: tuple[int, ...]
+    bias: float | None
+    spread: str
+    multiple: int  # of the sides of the network's frame
+
+
+def _scale(add: Builder, height: int, multiple: float) -> str:
+    """Make the network's frame as `frames.working_size` does, and return the image's size."""
+    image = add("Transpose", "image", perm=[0, 3, 1, 2])
+    size = add.size_of(image)
+    sides = add("Cast", size, to=onnx.TensorProto.FLOAT)
+    scale = add("ReduceMin", add("Div", [float(height), float(MAX_ASPECT * height)], sides))
+    cells = add("Floor", add("Add", add("Div", add("Mul", sides, scale), multiple), 0.5))
+    scaled = add("Mul", add("Max", cells, 1.0), multiple)
+    frame = add.resize(
+        add("Cast", image, to=FLOAT), add("Cast", scaled, to=onnx.TensorProto.INT64), antialias=1
+    )
+    add("Transpose", add("Cast", add("Round", frame), to=UINT8), perm=[0, 2, 3, 1], output=FRAME)
+    return size
+
+
+def _bias(add: Builder, logits: str, rule: Rule, classes: int, rows: int) -> str:
+    """As `rules.hold_back_far_pixels`, and then the bias."""
+    is_protected = np.isin(np.arange(classes), rule.protected)
+    shift = add.constant(float(rule.bias or 0))
+    if rule.spread == "near":
+        inside, outside = (
+            add("ReduceMax", add("Gather", logits, np.flatnonzero(which), axis=1), [1])
+            for which in (is_protected, ~is_protected)
+        )
+        *patch, radius = rules.near_radii(rows)
+        lead = add("Sub", inside, outside)
+        lead = add("AveragePool", lead, kernel_shape=[2 * r + 1 for r in patch], pads=patch * 2)
+        best = add("MaxPool", lead, kernel_shape=[2 * radius + 1] * 2, pads=[radius] * 4)
+        shift = add("Add", shift, add("Mul", add("Min", best, 0.0), rules.NEAR_PENALTY))
+    return add("Add", logits, add("Mul", shift, is_protected.astype(np.float32)[:, None, None]))
+
+
+def to_bytes(model: StoredModel, rule: Rule) -> bytes:
+    """`image` uint8[N,H,W,3] to `labels` uint8[N,H,W] and coarse `logits` [N,classes,h,w]."""
+    assert model.onnx is not None
+    labels, network, add = (
+        model.card.labels,
+        onnx.load_model_from_string(model.onnx).graph,
+        Builder("rule/"),
+    )
+    size, logits = _scale(add, rule.height, float(rule.multiple)), SCORES
+    add.nodes += network.node
+    add.constants += network.initializer
+    if rule.likelihood_bias is not None:
+        planes = add.constant(rule.likelihood_bias.transpose(2, 0, 1)[None])
+        logits = add("Add", logits, add.resize(planes, add.size_of(logits)))
+    logits = add("Identity", logits, output="logits")
+    if rule.bias is not None:
+        rows = len(OnnxNetwork(model.onnx)(np.zeros((rule.height, 32, 3), np.uint8)))
+        logits = _bias(add, logits, rule, len(labels), rows)
+    add(
+        "Cast",
+        add("ArgMax", add.resize(logits, size), axis=1, keepdims=0),
+        to=UINT8,
+        output="labels",
+    )
+    whole = add.model(
+        [("image", UINT8, ["batch", "height", "width", 3])],
+        [
+            ("labels", UINT8, ["batch", "height", "width"]),
+            ("logits", FLOAT, ["batch", len(labels), "rows", "columns"]),
+        ],
+    )
+    metadata = {
+        "classes": json.dumps(labels.names),
+        "palette": json.dumps(labels.colours),
+        "streetseg": json.dumps(model.card.to_json()),
+        "streetseg_assets": base64.b64encode(safetensors.numpy.save(model.assets)).decode(),
+    }
+    onnx.helper.set_model_props(whole, metadata)
+    return whole.SerializeToString()
+
+
+def read(path: Path) -> StoredModel:
+    """The model with its network alone, so that any height and rule can be chosen again."""
+    from google.protobuf.message import DecodeError
+
+    try:
+        whole = onnx.load_model_from_string(path.read_bytes())
+        metadata = {entry.key: entry.value for entry in whole.metadata_props}
+        fields = json.loads(metadata["streetseg"])
+        assets = safetensors.numpy.load(base64.b64decode(metadata["streetseg_assets"]))
+    except (DecodeError, KeyError, ValueError, safetensors.SafetensorError) as error:
+        raise UserError(f"{path} is not a streetseg model, or is damaged: {error!r}") from error
+    add = Builder(NETWORK)
+    add.nodes = [node for node in whole.graph.node if node.name.startswith(NETWORK)]
+    add.constants = [
+        tensor for tensor in whole.graph.initializer if tensor.name.startswith(NETWORK)
+    ]
+    return StoredModel(Card.from_json(fields, path), {}, assets, add.network().SerializeToString())

@@ -1,0 +1,1 @@
+"""From frames to labels with a stored model. Nothing here imports training."""

@@ -1,0 +1,61 @@
+"""The user's own code, named as `module:name` or given as an object."""
+
+import functools
+import importlib
+import inspect
+import os
+import re
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from streetseg_jax.errors import UserError
+
+
+class Given(str):
+    """An object's `module:name`, which holds the object, so that it needs no import."""
+
+    target: object
+
+    @classmethod
+    def of(cls, target: object) -> "Given":
+        named: Any = target.func if isinstance(target, functools.partial) else target
+        named = named if hasattr(named, "__qualname__") else type(named)
+        given = cls(f"{named.__module__}:{named.__qualname__}")
+        given.target = target
+        return given
+
+    def __deepcopy__(self, memo: object) -> "Given":
+        return self
+
+
+def is_outside(name: str) -> bool:
+    return isinstance(name, Given) or re.fullmatch(r"[\w.]+:[\w.<>]+", name) is not None
+
+
+def resolve(name: str) -> Any:
+    """Import from the environment or the current folder. The caller has settled trust."""
+    if isinstance(name, Given):
+        return name.target
+    module, _, attributes = name.partition(":")
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    importlib.invalidate_caches()
+    try:
+        return functools.reduce(getattr, attributes.split("."), importlib.import_module(module))
+    except (ImportError, AttributeError, SyntaxError) as error:
+        raise UserError(
+            f"Cannot import {name}: {error}. Install its module, or run in the folder that has it."
+        ) from error
+
+
+def bind(
+    function: Callable[..., Any], keywords: Mapping[str, object], key: str
+) -> functools.partial[Any]:
+    """The function with the config's keyword arguments, which are checked now."""
+    try:
+        inspect.signature(function).bind_partial(**keywords)
+    except TypeError as error:
+        name = getattr(function, "__name__", "it")
+        raise UserError(f"config.{key} does not fit {name}: {error}.") from error
+    return functools.partial(function, **keywords)

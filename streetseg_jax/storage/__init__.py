@@ -1,0 +1,1 @@
+"""Cards, run directories, checkpoints and native files, in every released format."""

@@ -1,0 +1,1 @@
+"""Labels that a teacher model makes, for photos that have boxes or nothing."""

@@ -1,0 +1,64 @@
+"""Whether a command is the one that started a run."""
+
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+
+from streetseg_jax.config import Config, Request, changed_settings, differences
+from streetseg_jax.errors import UserError
+from streetseg_jax.settings import Settings, outside_code
+from streetseg_jax.storage.card import Card, Start
+from streetseg_jax.storage.migrations import format_1_settings
+from streetseg_jax.storage.run_directory import RunDirectory
+from streetseg_jax.training.fine_tuning import adopt_network
+
+
+def changes_from(card: Card, config: Config) -> list[str]:
+    """How a config differs from a run's. It does not if only defaults or presets have changed."""
+
+    def changes(settings: Settings) -> list[str]:
+        if card.started.init:
+            settings = adopt_network(settings, card.config, config.given)
+        return changed_settings(card.config, settings)
+
+    if card.started.request is None:
+        with contextlib.suppress(UserError):  # a key or a preset that came later
+            if not changes(format_1_settings(config.request)):
+                return []
+    elif not differences(*(_stated(r) for r in (card.started.request, config.request))):
+        return []
+    return changes(config.settings)
+
+
+def _stated(request: Request) -> dict[str, object]:
+    fields = dataclasses.asdict(request)
+    return {**fields.pop("values"), **fields.pop("overrides"), "request": repr(fields)}
+
+
+def resumed_settings(card: Card, config: Config) -> Settings:
+    """The stored settings, with this command's objects and cache size."""
+    stored, asked = card.config, config.settings
+    given = {name: name for name in outside_code(asked)}
+
+    def own(section: object) -> object:
+        values = {
+            k: given[v] for k, v in vars(section).items() if isinstance(v, str) and v in given
+        }
+        return dataclasses.replace(section, **values)  # type: ignore[type-var]
+
+    data = dataclasses.replace(stored.data, cache_mb=asked.data.cache_mb)
+    return dataclasses.replace(stored, data=data, model=own(stored.model), loss=own(stored.loss))  # type: ignore[arg-type]
+
+
+def changed_flags(old: Start, new: Start) -> list[str]:
+    flags = ({k: getattr(s, k) for k in ("minutes", "init", "teacher")} for s in (old, new))
+    return differences(*flags)
+
+
+def refuse_changes(run: RunDirectory, changes: Sequence[str]) -> None:
+    if changes:
+        raise UserError(
+            f"{run.path} holds a run with other settings or data:\n  "
+            + "\n  ".join(changes)
+            + "\nRepeat the first command to resume it, or choose another --workdir."
+        )
