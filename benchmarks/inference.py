@@ -16,7 +16,8 @@ from streetseg_jax import cli, runtime
 from streetseg_jax.data.media.images import resize_image
 from streetseg_jax.data.sources import open_data
 from streetseg_jax.kernels.pooling import resize
-from streetseg_jax.methods.dense import make_network, record_graph
+from streetseg_jax.methods import method_of
+from streetseg_jax.methods.networks import make_network
 from streetseg_jax.models.variables import nested
 from streetseg_jax.progress import text_table
 from streetseg_jax.storage.card import StoredModel
@@ -36,7 +37,7 @@ def write_peer_file(network: bytes, path: Path) -> None:
 
 
 def flax_case(model: StoredModel, frames: np.ndarray) -> Case:
-    network = make_network(model.card.config, model.card.labels)
+    network = make_network(model.card.config.model, model.card.labels)
     weights = jax.device_put(nested(model.weights))
 
     def labels(weights: dict, frames: jax.Array) -> jax.Array:
@@ -86,7 +87,11 @@ def main() -> None:
     from streetseg_jax.export.onnx_graph import float_network
 
     model = read_model(options.model)
-    networks = {"float32": float_network(record_graph(model, False))[0].SerializeToString()}
+    networks = {
+        "float32": float_network(method_of(model.card.config).record_graph(model))[
+            0
+        ].SerializeToString()
+    }
     networks |= {"int8": read_model(options.int8).onnx} if options.int8 else {}
     with contextlib.closing(Peers(options.peers, model.weights)) as peers:
         for kind, network in networks.items():

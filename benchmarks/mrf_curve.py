@@ -9,13 +9,15 @@ import itertools
 import operator
 from typing import Any
 
+import numpy as np
+
 from streetseg_jax import cli, runtime
-from streetseg_jax.commands.evaluate import data_for
 from streetseg_jax.data.dataset import Entry
 from streetseg_jax.data.media.images import resize_image
 from streetseg_jax.evaluation.confusion import Confusion
+from streetseg_jax.evaluation.measuring import data_for
 from streetseg_jax.inference.options import Options
-from streetseg_jax.inference.predictor import Predictor
+from streetseg_jax.loading import make_predictor
 from streetseg_jax.progress import text_table
 from streetseg_jax.storage.models import read_model
 from streetseg_jax.superpixels.segments import SIZE
@@ -36,7 +38,9 @@ def main() -> None:
     stored = read_model(options.model)
     settings = list(itertools.product(options.retrieval, options.weights, options.lambdas))
     models = [
-        Predictor(stored, Options(retrieval=features, edge_weight=weight, mrf_lambda=smoothing))
+        make_predictor(
+            stored, Options(retrieval=features, edge_weight=weight, mrf_lambda=smoothing)
+        )
         for features, weight, smoothing in settings
     ]
     scorers: list[Any] = [model.scorer for model in models]
@@ -52,10 +56,10 @@ def main() -> None:
         for (features, _, smoothing), model, scorer in zip(settings, models, scorers, strict=True):
             scores = scorer.smooth(logits, segments, nearest[features]) if smoothing else logits
             labels = model.decide(scores.take(segments, 0), example.label.shape)
-            counts.append(Confusion.of(example.label, labels, len(model.labels)))
+            counts.append(Confusion.of(example.label, labels, np.ones(len(model.labels), bool)))
         return counts
 
-    frames = ahead(count, data_for(models[0], options.data).split(options.split))
+    frames = ahead(count, data_for(stored.card, options.data).split(options.split))
     totals = [functools.reduce(operator.add, counts) for counts in zip(*frames, strict=True)]
     rows = [
         [*setting, f"{100 * total.pixel_accuracy:.1f}", f"{100 * total.mean_class_accuracy:.1f}"]

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 import torch
-from torch_sfn import SFN, Encoder
+from torch_sfn import SFN
 
 FOLDER, DEVICE = Path(sys.argv[1]), sys.argv[2]
 THREADS = len(os.sched_getaffinity(0))
@@ -85,21 +85,11 @@ def training(frames: np.ndarray) -> Callable[[], np.ndarray]:
     return step
 
 
-def features(frames: np.ndarray, file: str) -> Callable[[], np.ndarray]:
-    """ResNet-18's stages, flattened, with the weights read straight from timm's file."""
-    encoder, tensors = Encoder().eval(), safetensors.numpy.load_file(file)
-    state = {k.replace(".", "_", k.count(".") - 1): torch.tensor(v) for k, v in tensors.items()}
-    encoder.load_state_dict({k: v for k, v in state.items() if not k.startswith("fc.")})
-    with torch.inference_mode():
-        maps = encoder(planes(frames).cpu())
-    return lambda: np.concatenate([m.permute(0, 2, 3, 1).flatten() for m in maps])
-
-
 @functools.lru_cache(9)
 def case(line: str) -> Callable[[], np.ndarray]:
     name, frames, *others = json.loads(line)
     makers: dict[str, Any] = {
-        make.__name__: make for make in (pytorch, onnx_runtime, openvino, training, features)
+        make.__name__: make for make in (pytorch, onnx_runtime, openvino, training)
     }
     return makers[name](np.load(FOLDER / frames), *others)
 

@@ -20,6 +20,11 @@ def resize(x: Tensor, like: Tensor) -> Tensor:
     return functional.interpolate(x, like.shape[2:], mode="bilinear")
 
 
+def doubled(x: Tensor, like: Tensor) -> Tensor:
+    x = functional.interpolate(x, scale_factor=2, mode="bilinear")
+    return x[..., : like.shape[2], : like.shape[3]]
+
+
 class Encoder(nn.ModuleDict):
     def __init__(self) -> None:
         super().__init__({"conv1": conv(3, 64, 7, 2), "bn1": nn.BatchNorm2d(64)})
@@ -87,7 +92,7 @@ class Block(Units):
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
         x, g = (
-            self["merge_bn"](self.run("lateral", skip) + resize(x, skip)).relu(),
+            self["merge_bn"](self.run("lateral", skip) + doubled(x, skip)).relu(),
             self["global_convolution"],
         )
         return self.run("blend", x + g["a2"](g["a1"](x)) + g["b2"](g["b1"](x)))

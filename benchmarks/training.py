@@ -10,13 +10,14 @@ from harness import Case, Peers, parser, plain_flax, race, timed
 
 from streetseg_jax import runtime
 from streetseg_jax.arrays import Arrays
-from streetseg_jax.commands.train import make_trainer, read_training_data
 from streetseg_jax.config import load_config
 from streetseg_jax.data.sources import open_data
-from streetseg_jax.methods import dense
+from streetseg_jax.data.training_data import read_training_data
+from streetseg_jax.methods import method_of
 from streetseg_jax.models import layers
 from streetseg_jax.progress import text_table
 from streetseg_jax.storage.card import Plan
+from streetseg_jax.training.trainer import Trainer
 
 SETTINGS = {"model.weights": "none", "optimizer.kind": "adamw", "loss.class_weight_power": 0}
 
@@ -35,13 +36,14 @@ class Steps:
 
     def __init__(self, data: str, batch: int, crop: int) -> None:
         self.config = load_config("sfn:plain_loss", SETTINGS).settings
-        self.data = read_training_data(self.config, open_data(data).for_training())[0]
+        self.data = read_training_data(self.config.data, [open_data(data).for_training()])
         self.plan = Plan(max(crop, self.data.survey.median_height), crop, batch, 0)
-        self.weights: Arrays = dense.initial_weights(self.config, self.data.labels)
+        self.weights: Arrays = method_of(self.config).initial_weights(self.data.labels, self.plan)
+        self.task = method_of(self.config).make_task(self.data, self.plan, {})
 
     def ours(self) -> Case:
-        trainer = make_trainer(self.config, self.data, self.plan, self.weights, None)
-        state, batches = trainer.state(self.weights), enumerate(trainer.batches(0, 10**6))
+        trainer = Trainer(self.task, self.config, self.plan.batch, imported=False)
+        state, batches = trainer.state(self.weights), enumerate(trainer.batches(itertools.count()))
 
         def step() -> float:
             nonlocal state
@@ -61,9 +63,7 @@ class Steps:
 
     def pytorch(self, peers: Peers) -> Case:
         """On the first batch, which is made beforehand."""
-        samples = [
-            *map(dense.make_task(self.config, self.data, self.plan).sample, range(self.plan.batch))
-        ]
+        samples = [*map(self.task.sample, range(self.plan.batch))]
         np.save(peers.folder / "labels.npy", [sample["label"] for sample in samples])
         return peers.case("training", np.stack([sample["image"] for sample in samples]))
 

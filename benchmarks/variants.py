@@ -8,10 +8,10 @@ from streetseg_jax import cli, runtime
 from streetseg_jax.config import load_config
 from streetseg_jax.data.generated import generate_scene
 from streetseg_jax.data.known import CAMVID
-from streetseg_jax.inference.predictor import Predictor
-from streetseg_jax.methods.dense import initial_weights
+from streetseg_jax.loading import make_predictor
+from streetseg_jax.methods import method_of
 from streetseg_jax.progress import text_table
-from streetseg_jax.storage.card import Card, Plan, StoredModel
+from streetseg_jax.storage.card import Card, Plan, Source, Start, StoredModel
 
 PRESETS = "swiftnet erf_pspnet erf_123 erf_248 late_merge early_merge resnet34 mobilenet"
 
@@ -25,10 +25,11 @@ def main() -> None:
     frame = generate_scene(0, height, width).image
     for preset in PRESETS.split():
         config = load_config(f"sfn:{preset}").settings
-        weights = initial_weights(config, CAMVID)
-        card = Card(config, CAMVID, Plan(height, 0, 0, 0), {}, [], {})
+        plan = Plan(height, 0, 0, 0)
+        weights = method_of(config).initial_weights(CAMVID, plan)
+        card = Card(config, CAMVID, plan, Source("", ""), [], Start())
         cases[preset] = timed(
-            functools.partial(Predictor(StoredModel(card, weights, {})).predict, frame)
+            functools.partial(make_predictor(StoredModel(card, weights, {})).predict, frame)
         )
         sizes[preset] = sum(a.size for name, a in weights.items() if name.startswith("params/"))
     rows = [

@@ -4,12 +4,14 @@ import socket
 from pathlib import Path
 
 import filelock
+import numpy as np
 import pytest
+from scipy import ndimage
 
 os.environ["JAX_PLATFORMS"] = "cpu"
 
 from streetseg_jax import runtime
-from tests.helpers import TINY_SCNN, TINY_SFN, flags, streetseg, write_scenes
+from tests.helpers import TINY_SCNN, TINY_SFN, flags, save, scene, streetseg, write_scenes
 
 runtime.keep_freed_memory()
 
@@ -97,3 +99,26 @@ def real_data():
     if not os.environ.get("STREETSEG_TEST_DATA"):
         pytest.skip("STREETSEG_TEST_DATA is not set")
     return Path(os.environ["STREETSEG_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def boxed(shared):
+    """Scenes in YOLO's layout, with a box on each person."""
+
+    def write(root):
+        for seed in range(3000, 3020):
+            example, split, lines = scene(seed), "train" if seed < 3008 else "val", []
+            for rows, columns in ndimage.find_objects(ndimage.label(example.label > 8)[0]):
+                low, high = np.array([[columns.start, rows.start], [columns.stop, rows.stop]]) / [
+                    64,
+                    48,
+                ]
+                lines.append(" ".join(map(str, [1, *(low + high) / 2, *high - low])))
+            save(root / f"images/{split}/{seed}.png", example.image)
+            (root / "labels" / split).mkdir(parents=True, exist_ok=True)
+            (root / f"labels/{split}/{seed}.txt").write_text("\n".join(lines))
+        (root / "data.yaml").write_text(
+            "train: images/train\nval: images/val\nnames: [bike, person]"
+        )
+
+    return shared("boxed", write)

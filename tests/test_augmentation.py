@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from streetseg_jax.data.augment.appearance import other_camera
+from streetseg_jax.data.augment.appearance import at_night, other_camera
 from streetseg_jax.data.augment.countryside import Countryside
 from streetseg_jax.data.augment.crops import CropSampler
 from streetseg_jax.data.dataset import Computed, Example
@@ -70,3 +70,38 @@ def test_another_camera_changes_colours_and_moves_nothing(seed):
 def test_another_camera_takes_flat_and_tiny_photos(shape):
     for seed in range(20):
         assert other_camera(np.zeros(shape, np.uint8), np.random.default_rng(seed)).shape == shape
+
+
+def test_pasted_people_bring_their_pixels_and_their_labels():
+    plain, pasting, added = sampler(), sampler(paste_share=1.0), 0
+    for before, after in zip(map(plain, range(20)), map(pasting, range(20)), strict=True):
+        changed = before["label"] != after["label"]
+        assert set(after["label"][changed]) <= {9, 10}
+        assert (before["image"] == after["image"])[
+            ~ndimage.binary_dilation(after["label"] > 8, iterations=4)
+        ].all()
+        assert not changed.any() or (before["image"] != after["image"])[changed].mean() > 0.9
+        added += changed.sum()
+    assert added > 500
+
+
+def test_rare_crops_hold_more_of_the_rare_classes():
+    def pixels(share):
+        crops = sampler(min_scale=4, max_scale=4, rare_share=share)
+        return np.array([np.isin(crops(i)["label"], crops.rare).sum() for i in range(40)])
+
+    assert pixels(1.0).all() and pixels(1.0).mean() > 2 * pixels(0.0).mean()
+
+
+def test_small_people_weigh_more():
+    label = np.zeros((88, 88), np.uint8)
+    label[:4, :4], label[10, 10], label[20:40, 20:40] = 9, 10, 9
+    weights = sampler(object_balance=0.5)._object_weights(label)
+    assert weights[[0, 10, 30, 60], [0, 10, 30, 60]].tolist() == [2, 8, 1, 1]
+
+
+def test_night_darkens_the_sky_most():
+    example = scene(0, 96, 128)
+    for seed in range(10):
+        night = at_night(example.image, example.label == 0, np.random.default_rng(seed))
+        assert night[example.label == 0].mean() < 60 and night.mean() < 0.7 * example.image.mean()

@@ -74,3 +74,25 @@ def test_other_files_are_neither_replaced_nor_opened(sfn_run, tmp_path, name, re
     assert "did not write it" in refused("export", "--model", sfn_run, "--out", path)
     assert "not a streetseg model" in refused("benchmark", "--model", path)
     assert path.read_text() == "mine"
+
+
+def test_another_model_and_a_calibration_are_not_lost(sfn_run, scenes, tmp_path, refused):
+    path = tmp_path / "mine.streetseg"
+    export(path, sfn_run)
+    assert streetseg("calibrate", "--model", path, "--data", scenes, "--miss-rate", 0.3) == 0
+    bias = streetseg_jax.load(path).bias
+    assert "--overwrite" in refused("export", "--out", path)
+    export(path, sfn_run)
+    assert streetseg_jax.load(path).bias == bias is not None
+    assert (
+        streetseg("export", "--out", path, "--model", sfn_run, "--checkpoint", 175, "--overwrite")
+        == 0
+    )
+    assert streetseg_jax.load(path).card.step == 175
+
+
+def test_onnx_at_another_height(sfn_run, tmp_path):
+    export(tmp_path / "m.onnx", sfn_run, options=Options(height=203))
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx", providers=["CPUExecutionProvider"])
+    expected = streetseg_jax.load(sfn_run, height=203).predict(FRAMES)
+    assert (session.run(["labels"], {"image": FRAMES})[0] == expected).mean() > 0.99

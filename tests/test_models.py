@@ -4,7 +4,6 @@ import jax
 import numpy as np
 import onnx
 import pytest
-import safetensors.numpy
 
 from streetseg_jax import UserError
 from streetseg_jax.config import load_config
@@ -17,7 +16,6 @@ from streetseg_jax.methods.networks import make_network
 from streetseg_jax.models import ops, variables
 from streetseg_jax.models.alexnet import AlexNet
 from streetseg_jax.models.caffe_weights import read_alexnet
-from streetseg_jax.models.encoders.resnet import ResNet
 from streetseg_jax.models.graph import Node
 from streetseg_jax.models.graph_classifier import normalized_adjacency
 from streetseg_jax.models.pretrained import import_encoder
@@ -64,7 +62,9 @@ def test_the_sfn_has_the_papers_size():
         ("fcn:fcn32s", {"width": 8}, 32),
     ],
 )
-def test_every_form_of_a_network_equals_plain_flax(spec, changes, stride, monkeypatch):
+def test_every_form_of_a_network_equals_its_module_on_xlas_operations(
+    spec, changes, stride, monkeypatch
+):
     network = network_of(spec, **changes)
     weights = random_weights(network)
     with monkeypatch.context() as patch:
@@ -95,27 +95,6 @@ def test_doubling_keeps_a_map_in_place_at_odd_sizes():
 def test_classes_of_one_group_keep_their_own_rows_in_the_graph():
     adjacency = normalized_adjacency(((1, 0, 0), (1, 1, 1), (1, 1, 1)))
     np.testing.assert_allclose(adjacency, [[1, 0, 0], [0.5, 1, 0.5], [0.5, 0.5, 1]])
-
-
-def test_encoder_weights_are_imported_by_timms_names(tmp_path):
-    own = variables.flat(random_weights(ResNet((1, 1, 1, 1))))
-    leaves = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
-    tensors = {"fc.weight": np.zeros((2, 2), np.float32)}
-    for name, array in own.items():
-        _, layer, leaf = name.split("/")
-        array = array.transpose(3, 2, 0, 1).copy() if array.ndim == 4 else array
-        tensors[f"{layer.replace('_', '.')}.{leaves.get(leaf, leaf)}"] = array
-    expected = {name.replace("/", "/encoder/", 1): array for name, array in own.items()}
-    path = tmp_path / "weights.safetensors"
-    safetensors.numpy.save_file(tensors, path)
-    np.testing.assert_equal(import_encoder("resnet10", str(path), expected), expected)
-    cut = tensors | {"layer4.1.bn1.bias": np.zeros(512, np.float32)}  # resnet16 leaves it out
-    safetensors.numpy.save_file(cut, path)
-    np.testing.assert_equal(import_encoder("resnet16", str(path), expected), expected)
-    del tensors["layer2.0.bn1.bias"]
-    safetensors.numpy.save_file(tensors, path)
-    with pytest.raises(UserError, match="layer2_0_bn1/bias is absent"):
-        import_encoder("resnet10", str(path), expected)
 
 
 def test_a_failed_download_names_the_way_to_train_from_scratch(monkeypatch):

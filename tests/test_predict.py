@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tracemalloc
 
 import jax
 import numpy as np
@@ -90,3 +91,50 @@ def test_benchmark_reports_its_stages(scnn_run, capsys):
     result = json.loads(capsys.readouterr().out)
     assert {"SLIC", "network", "retrieval", "MRF"} < set(result["latency_ms"])
     assert result["network_size"] == "256x256" and result["hardware"]["cpu"]
+
+
+def test_a_folder_never_mixes_or_loses_outputs(sfn_run, scnn_run, tmp_path, refused):
+    for seed, name in enumerate(("day1/a", "day1/b", "day2/a", "day3/c")):
+        save(tmp_path / f"{name}.png", scene(seed).image)
+    out = tmp_path / "out"
+
+    def command(day, model=sfn_run):
+        return "predict", tmp_path / day, "--model", model, "--out", out
+
+    assert streetseg(*command("day1"), "--objects") == streetseg(*command("day1")) == 0
+    first = (out / "labels/a.png").read_bytes()
+    assert "--overwrite" in refused(*command("day2"))
+    assert "another model's" in refused(*command("day3", scnn_run))
+    assert (out / "labels/a.png").read_bytes() == first and (out / "objects/a.json").exists()
+    assert streetseg(*command("day2"), "--overwrite") == 0
+    assert (out / "labels/a.png").read_bytes() != first
+    assert [path.name for path in (out / "objects").iterdir()] == ["b.json"]
+    assert streetseg(*command("day1"), "--overwrite") == streetseg(*command("day1", scnn_run)) == 0
+    assert not list((out / "objects").iterdir())
+    assert (out / "classes.csv").read_text().startswith("id,name,r,g,b\n0,sky,")
+
+
+def test_a_damaged_trace_is_made_again(sfn_run, model, tmp_path, monkeypatch):
+    monkeypatch.setenv("STREETSEG_CACHE", str(tmp_path))
+    for _ in range(2):
+        np.testing.assert_array_equal(
+            streetseg_jax.load(sfn_run).predict(scene(0).image), model.predict(scene(0).image)
+        )
+        for path in (tmp_path / "traced").iterdir():
+            path.write_bytes(path.read_bytes()[:500])
+
+
+def test_a_forked_child_is_refused_and_does_not_hang(model, monkeypatch):
+    monkeypatch.setattr("os.getpid", lambda: -1)
+    with pytest.raises(streetseg_jax.UserError, match="spawn"):
+        model.predict(scene(0).image)
+
+
+def test_probabilities_need_little_more_room_than_their_own(model):
+    rgb = scene(0, 600, 800).image
+    model.predict(rgb)
+    tracemalloc.start()
+    size = model.probabilities(rgb).nbytes
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.4 * size

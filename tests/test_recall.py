@@ -56,7 +56,7 @@ def test_one_pass_gives_what_each_bias_would(seed):
     rng = np.random.default_rng(seed)
     logits = rng.normal(0, 2, (12, 16, 11)).astype(np.float32)
     logits[..., 9:] -= 3
-    near, size = rules.hold_back_far_pixels(logits, (9, 10)), (48, 64)
+    near, size = rules.hold_back(logits, (9, 10), rules.FOCUS["focused"]), (48, 64)
     candidates, truth = (
         decision.candidates(near, size, (9, 10)),
         truth_of(scene(seed).label, None, (9, 10)),
@@ -80,8 +80,27 @@ def test_the_near_rule_holds_back_a_speck_and_not_a_person():
     logits = np.zeros((90, 120, 2), np.float32)
     logits[..., 0] = 2
     logits[40:47, 20:23, 1] = logits[40, 90, 1] = 3
-    lowered = (logits - rules.hold_back_far_pixels(logits, [1]))[..., 1]
+    lowered = (logits - rules.hold_back(logits, [1], rules.FOCUS["near"]))[..., 1]
     assert not lowered[36:51, 14:29].any() and lowered[40, 90] > 5 and lowered[0, 0] == 6
+
+
+def test_the_focused_rule_finds_a_faint_person_without_a_halo_or_a_speck():
+    logits = np.zeros((90, 120, 2), np.float32)
+    logits[..., 0] = 4
+    logits[40:48, 20:23, 1], logits[40:48, 60:63, 1], logits[40, 90, 1] = 9, 3, 5
+    found = rules.hold_back(logits, [1], rules.FOCUS["focused"]) @ [-1, 1] + 6 > 0
+    assert found[40:48, 20:23].all() and found[41:47, 60:63].all() and found.sum() <= 48
+
+
+def test_a_curve_serves_any_rate_and_may_wait_to_be_asked(sfn_copy, scenes, refused):
+    with pytest.raises(UserError, match="needs a calibrated model"):
+        streetseg_jax.load(sfn_copy, miss_rate=0.1)
+    assert streetseg(*calibrate(sfn_copy, scenes, "--miss-rate", 0.2, "--on-request")) == 0
+    assert streetseg_jax.load(sfn_copy, height=40).bias is None
+    biases = [streetseg_jax.load(sfn_copy, miss_rate=rate).bias for rate in (0.05, 0.2, 0.4)]
+    assert biases[0] > biases[1] > biases[2]
+    with pytest.raises(UserError, match="reaches down to a miss rate of 0.04"):
+        streetseg_jax.load(sfn_copy, miss_rate=0.01)
 
 
 def test_the_decision_is_the_same_across_tiles_and_for_many_classes():

@@ -8,9 +8,7 @@ import pytest
 from PIL import Image
 
 import streetseg_jax
-from streetseg_jax.config import differences, load_config
-from streetseg_jax.storage.run_directory import RunDirectory
-from tests.helpers import TINY_SFN
+from tests.helpers import metric_rows, read_json, streetseg
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -26,16 +24,14 @@ def test_format_1(name):
     )
 
 
-def test_a_format_1_run_keeps_its_optimizer():
-    run = RunDirectory(FIXTURES / "format-1/sfn")
-    record, items = run.checkpoints.restore_latest(["weights", "optimizer"])
-    assert record.step == run.card().plan.steps and items["optimizer"]
-
-
-def test_a_format_1_run_matches_the_command_that_started_it():
-    started = TINY_SFN | {"train.steps": 200, "train.checkpoint_every": 200}
-    stored = RunDirectory(FIXTURES / "format-1/sfn").card().config
-    assert differences(stored, load_config("sfn", started)).settings == []
+def test_a_half_finished_format_1_run_ends_as_it_did_then(scenes, tmp_path, capsys, refused):
+    """It was stopped at step 3 of 6. `expected.json` has the command and the last three losses."""
+    run = shutil.copytree(FIXTURES / "format-1/half-muon", tmp_path / "run")
+    expected = read_json(run / "expected.json")
+    command = "train", "--data", scenes, "--workdir", run, *expected["flags"]
+    assert "seed" in refused(*command, "--config.seed=1")
+    assert streetseg(*command) == 0 and "Resuming from step 3" in capsys.readouterr().out
+    assert [loss for _, loss in metric_rows(run)[3:]] == pytest.approx(expected["losses"], 2e-3)
 
 
 def test_a_newer_format_is_refused(tmp_path):

@@ -12,7 +12,7 @@ from streetseg_jax.data.known import CAMVID
 from streetseg_jax.data.sources import open_data
 from streetseg_jax.data.survey import FrameCache, survey
 from streetseg_jax.models.superpixel_cnn import move_at_random
-from streetseg_jax.superpixels import energy, graph_cut, segments, tiers
+from streetseg_jax.superpixels import energy, graph_cut, handcrafted, retrieval, segments, tiers
 from streetseg_jax.superpixels.sampling import SuperpixelSet
 from tests.helpers import TINY_SCNN, flags, read_json, scene, streetseg, write_scenes
 from tests.test_models import write_caffemodel
@@ -93,8 +93,17 @@ def test_a_moved_superpixel_stays_whole(draw):
     assert (rows[0], columns[0]) == (int(draw[0] * 6), int(draw[1] * 8))
 
 
-def test_it_learns_and_reports(scnn_run):
-    assert read_json(scnn_run / "eval/metrics.json")["pixel_accuracy"] > 0.45
+def assert_beats_a_blind_guess(run, scenes, margin):
+    """The guess is each pixel's most frequent class in training."""
+    train, val = (
+        np.stack([e.load().label for e in open_data(scenes).split(s)]) for s in ("train", "val")
+    )
+    blind = (np.eye(11)[train].sum(0).argmax(-1) == val).mean()
+    assert read_json(run / "eval/metrics.json")["pixel_accuracy"] > blind + margin
+
+
+def test_it_learns_and_reports(scnn_run, scenes):
+    assert_beats_a_blind_guess(scnn_run, scenes, 0.1)
     report = (scnn_run / "eval/report.html").read_text()
     assert "Retrieval" in report and "Augmentation" in report and "compact form" in report
 
@@ -150,3 +159,45 @@ def test_the_alexnet_form_imports_weights_and_outlives_its_data(tmp_path):
     weights.unlink()
     moved = streetseg_jax.load((tmp_path / "run").rename(tmp_path / "moved"))
     np.testing.assert_array_equal(moved.predict(scene(9).image), model.predict(scene(9).image))
+
+
+def test_pair_costs_are_the_papers():
+    costs = energy.pair_costs(np.array([[7.9, 1.9], [1.9, 2.9]]))
+    expected = -np.log((2 / 5 + 2 / 10) / 2)
+    np.testing.assert_allclose(costs, [[0, expected], [expected, 0]])
+
+
+def test_retrieval_orders_by_the_best_rank_under_any_feature():
+    bank = {"gist": np.float32([[3], [0], [2], [1]]), "colours": np.float32([[0], [2], [3], [1]])}
+    bank["digests"], query = (
+        np.zeros((4, 8), np.uint8),
+        dict.fromkeys(("gist", "colours"), np.zeros(1)),
+    )
+    assert retrieval.nearest(bank, scene(0).image, query, 3).tolist() == [1, 0, 3]
+
+
+def test_sift_votes_for_the_gradients_direction():
+    ramp = np.dstack([np.tile(np.arange(0, 128, 4, dtype=np.uint8), (32, 1))] * 3)
+    for rgb, direction in ((ramp, 0), (ramp.swapaxes(0, 1), 2), (ramp[:, ::-1], 4)):
+        votes = handcrafted.dense_sift(rgb).reshape(3, 3, 8, 16)
+        np.testing.assert_allclose(votes[:, :, direction], 0.25, 1e-4)
+        assert np.abs(np.delete(votes, direction, 2)).max() < 1e-4
+
+
+def test_gist_tells_the_direction_and_the_place_of_stripes():
+    stripes = np.full((64, 64, 3), 128, np.uint8)
+    stripes[:16] += np.uint8(60 * (np.arange(64) % 4 < 2))[:, None]
+    upright, lying = (
+        handcrafted.gist(x).reshape(3, 20, 4, 4)[0] for x in (stripes, stripes.swapaxes(0, 1))
+    )
+    assert [found.sum((1, 2)).argmax() for found in (upright, lying)] == [0, 4]
+    assert upright[0, 0].min() > 5 * upright[0, 2].max()
+
+
+def test_the_fcn_learns(scenes, tmp_path):
+    settings = {"model.width": 16, "data.height": 0, "data.crop": 48, "train.batch": 2}
+    settings |= {"train.steps": 80, "train.validations": 0, "optimizer.learning_rate": 6e-4}
+    assert (
+        streetseg("--config", "fcn", "--data", scenes, "--workdir", tmp_path, *flags(settings)) == 0
+    )
+    assert_beats_a_blind_guess(tmp_path, scenes, 0.05)

@@ -194,7 +194,6 @@ def export(
         raise UserError(f"{model} is an ONNX file. Export from the run directory or a native file.")
     dataset = data_for(card, data) if data is not None else None
     if is_onnx(out):
-        saving.check_single_view(source.options)
         network = _onnx_network(source, dataset.split("train") if dataset and int8 else None)
         content = saving.onnx_bytes(StoredModel(card, {}, stored.assets, network))
     else:

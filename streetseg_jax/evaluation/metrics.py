@@ -10,7 +10,7 @@ from streetseg_jax.data.known import CITYSCAPES_INSTANCE_SIZES
 from streetseg_jax.data.labels import LabelSpace
 from streetseg_jax.data.mapping import ClassMapping
 from streetseg_jax.evaluation.confusion import defined_mean, iou_of, ratio
-from streetseg_jax.evaluation.tally import BIASES, Tally
+from streetseg_jax.evaluation.tally import Tally, biases_of
 
 _SIZE_EDGES = 50, 100, 200, 400, 800, 1600, math.inf
 
@@ -58,7 +58,7 @@ def _curve(tally: Tally, name: str, frames: int) -> list[dict[str, Any]]:
             "precision": number(ratio(*tally.sums[f"{name}/people"][i])),
             "mean_iou": number(defined_mean(iou_of(tally.sums[f"{name}/totals"][i]))),
         }
-        for i, bias in enumerate(BIASES)
+        for i, bias in enumerate(biases_of(name))
     ]
 
 
@@ -136,7 +136,7 @@ def headline(metrics: Mapping[str, Any]) -> str:
         lines.append(
             f"{', '.join(people['classes'])}: missed {people['missed']} of {people['objects']} "
             f"({percent(people['miss_rate'])}%), {people['false_alarms_per_frame']:.2f} false "
-            f"alarms a frame, {precision_name(people)} {percent(people['precision'])}%"
+            f"alarms a frame, {precision_name(people)} {percent(people['precision'], '%')}"
         )
     elif people:
         lines.append(f"This split holds no protected object ({', '.join(people['classes'])}).")
@@ -164,5 +164,5 @@ def caveats(protocol: Mapping[str, Any]) -> list[str]:
     return lines
 
 
-def percent(value: float | None) -> str:
-    return "n/a" if value is None else f"{100 * value:.1f}"
+def percent(value: float | None, unit: str = "") -> str:
+    return "n/a" if value is None else f"{100 * value:.1f}{unit}"

@@ -16,8 +16,15 @@ from streetseg_jax.evaluation.gallery import Gallery
 from streetseg_jax.progress import passing
 from streetseg_jax.recall.objects import Truth, instance_ids, mask_of, regions
 
-# The biases at which a curve is sampled.
-BIASES = np.array([-3, -2, -1, *np.arange(-0.5, 6, 0.5), 6, 7, 8, 10, 12, 15], np.float32)
+
+def biases_of(spread: str) -> np.ndarray:
+    """Where a curve is sampled. The focused rule holds a bias back, so it needs larger ones."""
+    plain = np.array([-3, -2, -1, *np.arange(-0.5, 6, 0.5), 6, 7, 8, 10, 12, 15], np.float32)
+    return (
+        np.where(plain > 0, plain * (1 + plain.clip(0, 4) / 2), plain)
+        if spread == "focused"
+        else plain
+    )
 
 
 @dataclasses.dataclass
@@ -70,15 +77,15 @@ class Tally:
 
 
 def _curve(
-    label: np.ndarray, truth: Truth, candidates: Any, mapping: ClassMapping
+    label: np.ndarray, truth: Truth, candidates: Any, mapping: ClassMapping, biases: np.ndarray
 ) -> dict[str, np.ndarray]:
     """Pixel counts and false alarms at every bias, from one pass over the pixels."""
-    labelled, classes, bins = truth.labelled.ravel(), len(mapping.labels), len(BIASES) + 1
+    labelled, classes, bins = truth.labelled.ravel(), len(mapping.labels), len(biases) + 1
     protected, other, margin = (array.ravel()[labelled] for array in candidates)
     label = label.ravel()[labelled]
-    first = np.full(len(margin), len(BIASES))  # the first bias at which a pixel is protected
-    reached, painted = margin < BIASES[-1], label != VOID
-    first[reached] = np.searchsorted(BIASES, margin[reached], "right")
+    first = np.full(len(margin), len(biases))  # the first bias at which a pixel is protected
+    reached, painted = margin < biases[-1], label != VOID
+    first[reached] = np.searchsorted(biases, margin[reached], "right")
 
     def switched(choice: np.ndarray, where: np.ndarray) -> np.ndarray:
         """[bins,2,classes]: correct and all pixels of a choice that have switched by each bias."""
@@ -96,7 +103,7 @@ def _curve(
     return {
         "totals": np.concatenate([left[-1] - left + joined, true], 1)[:-1],
         "people": np.stack(people, 1)[:-1],
-        "false_alarms": np.array([truth.count_false_alarms(candidates[2] < b) for b in BIASES]),
+        "false_alarms": np.array([truth.count_false_alarms(candidates[2] < b) for b in biases]),
     }
 
 
@@ -153,7 +160,7 @@ def tally_frame(
     if example.instances is not None:
         tally.sums["instances"] = _instance_sums(example, prediction, len(labels))
     for name, candidates in (curves or {}).items():
-        counts = _curve(example.label, truth, candidates, mapping)
+        counts = _curve(example.label, truth, candidates, mapping, biases_of(name))
         tally.sums |= {f"{name}/{key}": array for key, array in counts.items()}
         tally.rows[f"{name}/critical"] = [o.critical_bias(candidates[2]) for o in truth.objects]
     missed_objects = [o for o, m in zip(truth.objects, missed, strict=True) if m]

@@ -4,6 +4,7 @@ import base64
 import dataclasses
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -44,19 +45,24 @@ def _scale(add: Builder, height: int, multiple: float) -> str:
 
 
 def _bias(add: Builder, logits: str, rule: Rule, classes: int, rows: int) -> str:
-    """As `rules.hold_back_far_pixels`, and then the bias."""
+    """As `rules.hold_back`, and then the bias."""
     is_protected = np.isin(np.arange(classes), rule.protected)
     shift = add.constant(float(rule.bias or 0))
-    if rule.spread == "near":
+    if focus := rules.FOCUS.get(rule.spread):
         inside, outside = (
             add("ReduceMax", add("Gather", logits, np.flatnonzero(which), axis=1), [1])
             for which in (is_protected, ~is_protected)
         )
-        *patch, radius = rules.near_radii(rows)
+        windows: list[dict[str, Any]] = [
+            {"kernel_shape": [2 * r + 1 for r in radii], "pads": radii * 2}
+            for radii in focus.radii(rows)
+        ]
         lead = add("Sub", inside, outside)
-        lead = add("AveragePool", lead, kernel_shape=[2 * r + 1 for r in patch], pads=patch * 2)
-        best = add("MaxPool", lead, kernel_shape=[2 * radius + 1] * 2, pads=[radius] * 4)
-        shift = add("Add", shift, add("Mul", add("Min", best, 0.0), rules.NEAR_PENALTY))
+        best = add("Min", add("MaxPool", add("AveragePool", lead, **windows[0]), **windows[1]), 0.0)
+        behind = add("Min", add("Add", add("Sub", lead, best), focus.margin), 0.0)
+        shift = add(
+            "Add", shift, add("Add", add("Mul", best, focus.doubt), add("Mul", behind, focus.halo))
+        )
     return add("Add", logits, add("Mul", shift, is_protected.astype(np.float32)[:, None, None]))
 
 

@@ -48,8 +48,9 @@ class Predictor:
 
     def spread_bias(self, logits: np.ndarray, spread: str | None = None) -> np.ndarray:
         """The logits that a bias on the protected classes is added to."""
-        if (spread or self.options.spread) in ("near", "focused") and self.labels.protected:
-            return rules.hold_back_far_pixels(logits, self.labels.protected)
+        focus = rules.FOCUS.get(str(spread or self.options.spread))
+        if focus and self.labels.protected:
+            return rules.hold_back(logits, self.labels.protected, focus)
         return logits
 
     def candidates(

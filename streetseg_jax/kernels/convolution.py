@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,12 @@ from streetseg_jax.kernels.winograd import Pair
 def tuned_for(dtype: jax.typing.DTypeLike) -> bool:
     """Whether the CPU forms apply. Accelerators keep XLA's own routines."""
     return jax.default_backend() == "cpu" and dtype == jnp.float32
+
+
+def odd_kernel(kernel: Any) -> Any:
+    """The kernel with a centre. An even side gets zeros in front, which matches Flax's `SAME`."""
+    widths = [(1 - k % 2, 0) for k in kernel.shape[:2]]
+    return jnp.pad(kernel, [*widths, (0, 0), (0, 0)]) if any(map(any, widths)) else kernel
 
 
 def plain_convolution(
@@ -182,7 +189,8 @@ def _narrow(x: jax.Array, kernel: jax.Array) -> jax.Array:
 def convolution(
     x: jax.Array, kernel: jax.Array, stride: int = 1, dilation: int = 1, groups: int = 1
 ) -> jax.Array:
-    """`plain_convolution` of [B,H,W,I] with an odd-sized [kh,kw,I/groups,O], by the fastest way."""
+    """`plain_convolution` of [B,H,W,I] with [kh,kw,I/groups,O], by the fastest way."""
+    kernel = odd_kernel(kernel)
     size = kernel.shape[0], kernel.shape[1]
     if not tuned_for(x.dtype):
         return plain_convolution(x, kernel, stride, dilation, groups)

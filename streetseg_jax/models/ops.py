@@ -24,9 +24,8 @@ def conv(
     groups: int = 1,
 ) -> Map:
     """Convolution whose output is the input's size over the stride, rounded up."""
-    if extra := [(1 - k % 2, 0) for k in kernel.shape[:2] if 0 in np.mod(kernel.shape[:2], 2)]:
-        kernel = jnp.pad(kernel, [*extra, (0, 0), (0, 0)])  # an odd kernel has a centre
     if isinstance(x, Node):
+        kernel = convolutions.odd_kernel(kernel)
         weights = {"kernel": np.asarray(kernel), "bias": None if bias is None else np.asarray(bias)}
         geometry = {"stride": stride, "dilation": dilation, "groups": groups}
         return x.then("conv", channels=kernel.shape[-1], **weights, **geometry)

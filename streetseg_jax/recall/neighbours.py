@@ -28,6 +28,7 @@ def split_neighbours(region: Region, smallest: float) -> list[Region]:
     if not dips.any():
         return [region]
     deepest = np.flatnonzero(dips == dips.max())
-    cut = int(deepest[len(deepest) // 2])
+    first = np.split(deepest, np.flatnonzero(np.diff(deepest) > 1) + 1)[0]
+    cut = int(first[len(first) // 2])
     halves = _part(region, 0, cut), _part(region, cut, width)
     return [person for half in halves for person in split_neighbours(half, smallest)]

@@ -3,13 +3,13 @@
 Biases are made at the resolution of the logits, before those are resized to the frame.
 """
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 PRIOR_FLOOR = 1e-5
-NEAR_PENALTY = 3.0
 
 
 def location_priors(counts: np.ndarray, frames: int) -> np.ndarray:
@@ -26,9 +26,28 @@ def likelihood_bias(priors: np.ndarray, softening: float) -> np.ndarray:
     return -np.log(1 - softening + softening * priors)
 
 
-def near_radii(height: int) -> tuple[int, int, int]:
-    """In cells of a logit map: the patch's radii down and across, and the neighbourhood's."""
-    return int(height / 30 + 0.5), int(height / 90 + 0.5), max(1, int(height / 13 + 0.5))
+@dataclasses.dataclass(frozen=True)
+class Focus:
+    """How a bias is held back. Radii, down and across, are shares of the frame's height."""
+
+    patch: tuple[float, float]  # over which the gap is averaged: upright, like a distant person
+    around: tuple[float, float]  # within which the best patch is taken
+    doubt: float = 3.0  # weighs how far that patch is from being a person
+    halo: float = 0.0  # weighs how far a pixel is behind that patch
+    margin: float = 0.0  # how far behind it may be for free
+
+    def radii(self, rows: int) -> tuple[list[int], list[int]]:
+        """Of the patch and of its surroundings, in cells of a logit map."""
+        patch, around = (
+            [int(rows * r + 0.5) for r in radii] for radii in (self.patch, self.around)
+        )
+        return patch, [max(1, radius) for radius in around]
+
+
+FOCUS = {
+    "focused": Focus((1 / 30, 0), (1 / 45, 1 / 30), halo=3.0, margin=1.5),
+    "near": Focus((1 / 30, 1 / 90), (1 / 13, 1 / 13)),
+}
 
 
 def _slide(x: np.ndarray, radii: Sequence[int], combine: np.ufunc, fill: float) -> np.ndarray:
@@ -39,17 +58,17 @@ def _slide(x: np.ndarray, radii: Sequence[int], combine: np.ufunc, fill: float) 
     return x
 
 
-def hold_back_far_pixels(logits: np.ndarray, protected: Sequence[int]) -> np.ndarray:
-    """Lower the protected logits by how far the best patch nearby is from being protected.
+def hold_back(logits: np.ndarray, protected: Sequence[int], focus: Focus) -> np.ndarray:
+    """Lower the protected logits where no patch nearby is a person, and around those that are.
 
-    The patch is upright and as large as a distant person, so a speck is no evidence. A bias then
-    grows the objects that the network half sees before it invents new ones. The penalty does not
-    depend on the bias, so the mask still only grows with it.
+    A speck is then no evidence, and a bias brings up people that the network half sees without
+    swelling them into blobs. The penalty does not depend on the bias, so the mask only grows with it.
     """
     planes = np.moveaxis(logits, -1, 0).copy()
     gap = np.delete(planes, protected, 0).max(0) - planes[list(protected)].max(0)
-    *patch, radius = near_radii(len(logits))
-    gap = _slide(gap, patch, np.add, 0) / _slide(np.ones_like(gap), patch, np.add, 0)
-    nearest = _slide(gap, (radius, radius), np.minimum, np.inf)
-    planes[list(protected)] -= NEAR_PENALTY * np.maximum(nearest, 0)
+    patch, around = focus.radii(len(logits))
+    mean = _slide(gap, patch, np.add, 0) / _slide(np.ones_like(gap), patch, np.add, 0)
+    doubt = np.maximum(_slide(mean, around, np.minimum, np.inf), 0)
+    behind = np.maximum(gap - doubt - focus.margin, 0)
+    planes[list(protected)] -= focus.doubt * doubt + focus.halo * behind
     return np.moveaxis(planes, 0, -1)

@@ -58,7 +58,8 @@ def train_loop(
     validate: Callable[[Arrays], dict[str, float]],
 ) -> None:
     """Train from `start` to the end of the card's plan, writing one row of metrics a step."""
-    budget = card.started.minutes and schedule.Budget(60 * card.started.minutes)
+    reached = run.metrics_file.read_bytes().count(b"\n") if run.metrics_file.exists() else 0
+    budget = card.started.minutes and schedule.Budget(60 * card.started.minutes, reached)
     with contextlib.ExitStack() as stack:
         writer = None
         if hosts.is_writer():

@@ -42,8 +42,9 @@ def validates(plan: Plan, count: int, step: int) -> bool:
 class Budget:
     """Keeps a run's length at what fits in its seconds, by the pace of the last tenth of them."""
 
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
+    def __init__(self, seconds: float, reached: int = 0) -> None:
+        """Steps up to `reached` were taken before, and are replayed as they were planned then."""
+        self._seconds, self._reached = seconds, reached
         self._marks: collections.deque[tuple[int, float]] = collections.deque()
 
     def steps_that_fit(self, plan: Plan, step: int, seconds: float) -> int:
@@ -52,8 +53,7 @@ class Budget:
         marks.append((step, seconds))
         while len(marks) > 2 and seconds - marks[1][1] > window:
             marks.popleft()
-        # Changes that were stored before a kill are replayed, so that a resume is exact.
-        is_replay = bool(plan.earlier) and step <= plan.earlier[-1][0]
+        is_replay = step <= max([self._reached, *(until for until, _ in plan.earlier)])
         if is_replay or step >= plan.steps or seconds - marks[0][1] < window / 2:
             return plan.steps
         pace = (seconds - marks[0][1]) / (step - marks[0][0])

@@ -54,7 +54,7 @@ class Codes:
     def refuse_smoothed(self, example: Path) -> None:
         """Smooth resizing leaves many codes that lie only in thin lines, along the real ones."""
         thin = self.pixels.keys() - self.solid
-        is_rare = sum(self.pixels[code] for code in thin) < 0.3 * self.pixels.total()
+        is_rare = sum(self.pixels[code] for code in thin) < 0.6 * self.pixels.total()
         if len(thin) >= max(3, len(self.solid)) and is_rare:
             raise UserError(
                 f"The masks, such as {example}, have {len(thin)} values that occur only along "
