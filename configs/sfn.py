@@ -113,8 +113,31 @@ PRESETS: dict[str, dict[str, Any]] = {
     "erf_pspnet": {"model.network": "erf_pspnet", "model.weights": "none"},
     # Not in the paper: a faster decoder, on ResNet-18 less its last block.
     "tapered": _TAPERED,
-    # The bundled model's recipe. The model card has its commands.
+    # The bundled model's three stages, whose commands the model card has. First, CamVid alone.
     "bundled": _TAPERED
+    | {
+        "data.crop": 320,
+        "train.batch": 6,
+        "train.steps": 7200,
+        "train.validations": 8,
+        "augment.min_scale": 0.7,
+        "augment.max_scale": 1.6,
+        "augment.mix_share": 0.25,
+        "augment.camera_share": 0.5,
+        "loss.class_weight_power": 0.5,
+        "optimizer.weight_decay": 0.04,
+    },
+    # Second, as `sfn:bundled,finish`.
+    "finish": {
+        "seed": 1,
+        "train.steps": 800,
+        "train.freeze_batch_norm": True,
+        "train.validations": 0,
+        "augment.countryside_share": 0.2,
+        "optimizer.learning_rate": 3e-4,
+    },
+    # Third, CamVid and the photos of BDD that the accurate model labels.
+    "taught": _TAPERED
     | _WITH_BDD
     | {
         "data.shares": (1, 3),

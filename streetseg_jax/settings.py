@@ -246,5 +246,9 @@ def build_settings(values: Mapping[str, object]) -> Settings:
 def outside_code(settings: Settings) -> set[str]:
     """Each `module:name` that the settings would import."""
     names = [settings.model.encoder, settings.loss.kind]
-    names += [settings.model.network] if isinstance(settings, DenseSettings) else []
+    names += (
+        [settings.model.network, settings.model.backbone]
+        if isinstance(settings, DenseSettings)
+        else []
+    )
     return set(filter(is_outside, names))

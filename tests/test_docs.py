@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from streetseg_jax.storage.models import PACKAGED
 from tests.helpers import save, scene, streetseg
+from tests.test_streams import write_video
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -18,14 +20,22 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if examples(p)], ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, sfn_run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     save(tmp_path / "street.jpg", scene(0, 360, 480).image)
+    for first, name in ((4000, "drive.mp4"), (5000, "other-drive.mp4")):
+        write_video(name, [scene(first + i).image for i in range(30)])
+    if page.name == "footage.md":  # with a small model in place of both packaged ones
+        monkeypatch.setitem(PACKAGED, "bundled", sfn_run)
+        monkeypatch.setitem(PACKAGED, "accurate", sfn_run)
+    names = {"__name__": "__main__"}
     for language, code in examples(page):
         if language == "python":
-            exec(code, {})
+            exec(code, names)
         for line in code.splitlines() if language == "sh" else []:
-            program, *arguments = shlex.split(line, comments=True)
+            program, *arguments = shlex.split(
+                line.replace("--minutes 15", "--minutes 0.1"), comments=True
+            )
             assert program == "streetseg" and streetseg(*arguments) == 0, line
 
 

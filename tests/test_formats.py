@@ -204,7 +204,9 @@ def cvat(data):
     images = (
         f'<image name="f{i}.jpg" width="64" height="48">'
         + "".join(
-            f'<polygon label={quoteattr(data.names[k])} points="{";".join(f"{x},{y}" for x, y in xy)}"/>'
+            f"<polygon label={quoteattr(data.names[k])} points='"
+            + ";".join(f"{x},{y}" for x, y in xy)
+            + "'/>"
             for k, xy in data.polygons(i)
         )
         + "</image>"

@@ -1,5 +1,6 @@
 """The user's own network, encoder, loss and data."""
 
+import json
 import shutil
 import sys
 from pathlib import Path
@@ -118,3 +119,13 @@ def test_dinov2_stays_frozen_and_its_adapters_learn(scenes, tmp_path, rank):
     assert len(trained) == 2 * rank and all(array.any() for array in trained.values())
     assert "frozen/encoder/positions" in stored.assets
     assert streetseg_jax.load(run).predict(scene(0, 45, 61).image).shape == (45, 61)
+
+
+@pytest.mark.parametrize("key", ["network", "encoder", "backbone"])
+def test_no_key_of_a_strangers_card_imports_anything(sfn_copy, key):
+    card = read_json(sfn_copy / "run.json")
+    card["config"]["model"] |= {"network": "guided", key: "absent_module:run"}
+    card["config"]["augment"] = {}
+    (sfn_copy / "run.json").write_text(json.dumps(card))
+    with pytest.raises(streetseg_jax.UserError, match="--trust"):
+        streetseg_jax.load(sfn_copy)

@@ -132,3 +132,22 @@ def test_a_repeated_option_is_used_or_reported(scenes, tmp_path, refused, capsys
     assert "twice" in refused("evaluate", "--data", scenes, "--data", tmp_path)
     assert streetseg("inspect", scenes, "--out", tmp_path / "a", "--out", tmp_path / "b") == 0
     assert "--out is given twice" in capsys.readouterr().err
+
+
+def test_each_of_labelmes_folders_has_its_own_list(tmp_path):
+    write(tmp_path, "p{}_json/img.png", "p{}_json/label.png")
+    for i in range(4):
+        names = "car\nperson" if i else "person\ncar"
+        (tmp_path / f"p{i}_json/label_names.txt").write_text(f"_background_\n{names}")
+    dataset = open_data(tmp_path)
+    assert dataset.labels.names == ("_background_", "person", "car")
+    for i, entry in enumerate(dataset.split("all")):
+        np.testing.assert_array_equal(
+            entry.load().label, np.array([0, 2, 1] if i else [0, 1, 2])[label_of(i)]
+        )
+
+
+def test_the_masks_folders_alone_can_give_the_splits(tmp_path):
+    write(tmp_path, "images/a{}.png", "masks/train/a{}.png")
+    write(tmp_path, "images/b{}.png", "masks/val/b{}.png")
+    assert names(tmp_path)["val"] == [f"b{i}" for i in range(4)]

@@ -3,7 +3,8 @@
 import pytest
 
 from streetseg_jax import UserError
-from streetseg_jax.data.formats.tables import ClassRow, read_class_table
+from streetseg_jax.data.formats.tables import ClassRow, class_table_bytes, read_class_table
+from streetseg_jax.data.labels import LabelSpace
 from streetseg_jax.data.sources import open_data
 from tests.helpers import save, scene
 
@@ -77,3 +78,9 @@ def test_a_title_cannot_shift_a_plain_list_of_names(pairs):
     (pairs / "classes.txt").write_text("My project\nroad\ncar\n")
     with pytest.raises(UserError, match="title"):
         open_data(pairs)
+
+
+def test_our_own_table_reads_back(tmp_path):
+    labels = LabelSpace.from_names(["7", "a;b", "c, d", "=sum", "lane 1"])
+    (tmp_path / "classes.csv").write_bytes(class_table_bytes(labels))
+    assert tuple(row.name for row in read_class_table(tmp_path / "classes.csv")) == labels.names

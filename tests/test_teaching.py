@@ -165,7 +165,7 @@ def test_adapt_learns_from_a_teacher_and_resumes(sfn_run, scenes, tmp_path, caps
 
 
 def test_the_recipes_of_the_packaged_models_load():
-    for name, spec in (("bundled", "sfn:bundled"), ("accurate", "sfn:accurate,second_round")):
+    for name, spec in (("bundled", "sfn:taught"), ("accurate", "sfn:accurate,second_round")):
         card = read_model(name).card
         assert card.config.model == load_config(spec).settings.model
         assert card.labels.names == CAMVID.names and card.calibration.on_request

@@ -166,7 +166,7 @@ def test_a_budget_is_kept_when_the_machine_changes_speed(factor, change_at):
     assert 0.92 < seconds / 600 < 1.05 and len(plan.earlier) < 30
     settings = load_config("sfn").settings.optimizer
     rates = np.array([schedule.learning_rate(settings, plan, n) for n in range(plan.steps)])
-    assert (-0.03 < np.diff(rates[40:]) / rates.max()).all() and (np.diff(rates[40:]) <= 0).all()
+    assert (np.diff(rates[40:]) / rates.max() > -0.03).all() and (np.diff(rates[40:]) <= 0).all()
     assert rates[-1] == pytest.approx(settings.learning_rate * settings.final_rate)
     assert sum(schedule.validates(plan, 4, n + 1) for n in range(plan.steps)) == 4
 

@@ -180,7 +180,9 @@ def export(
     earlier = _check_target(out, locate(model), stored.card, overwrite)
     source = make_predictor(stored, exact)
     card = _card_with_options(source)
-    if earlier and earlier.calibration and not source.options.calibrated and asked.calibrated:
+    is_calibrated_since = earlier and earlier.calibration not in (None, stored.card.calibration)
+    is_lost = is_calibrated_since and not source.options.calibrated and asked.calibrated
+    if earlier and earlier.calibration and is_lost:
         if (
             asked.bias is not None
             or chosen(asked.scoring()).items() - chosen(earlier.calibration.options).items()

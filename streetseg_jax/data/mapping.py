@@ -53,8 +53,9 @@ def _links(model: LabelSpace, data: LabelSpace, own: Mapping[int, list[int]]) ->
         if (wider := _broader(model.names[index], data)) is not None:
             links[wider].append(index)
     spare = [index for index in left_over() if index in model.protected]
-    for index in data.protected:
-        links[index] = links[index] or list(spare)
+    for index, name in enumerate(data.names):
+        if canonical(name) in ("person", "rider"):
+            links[index] = links[index] or list(spare)
     if data.background is not None:
         links[data.background] += left_over()
     if model.background is not None:
@@ -129,6 +130,11 @@ class ClassMapping:
 
     def protected_in_model(self) -> list[str]:
         """The model's classes for those that the data protects."""
+        for name in (self.data.names[i] for i in self.data.protected if self.truth[i] == VOID):
+            raise UserError(
+                f"The data protects '{name}', which the model lacks. Say which of its classes "
+                f'holds in streetseg.toml, as in covers = {{ {name} = ["{self.model.names[-1]}"] }}.'
+            )
         wanted = np.isin(self.prediction, self.truth[list(self.data.protected)])
         return [name for name, is_in in zip(self.model.names, wanted, strict=False) if is_in]
 

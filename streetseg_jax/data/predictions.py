@@ -37,13 +37,14 @@ class Predictions:
         listing.files += listing.outputs
         self._folder, self._index = (
             Folder(root, Description(), listing),
-            collections.defaultdict(list),
+            collections.defaultdict[object, list[File]](list),
         )
         top = root / "labels" if (root / "labels").is_dir() else root
         for path in (p for p in self._folder.pictures if p.is_relative_to(top)):
             file = File.of(path, self._folder.parts(path))
             if not file.is_jpeg:
                 self._index[file.frame].append(file)
+                self._index[file.frame, path.parent.name].append(file)
 
     def has(self, entry: Entry) -> bool:
         return File.of(Path(f"{entry.name}.png"), ()).frame in self._index
@@ -69,7 +70,8 @@ class Predictions:
                 not same_stem,
             )
 
-        best, *others = sorted(self._index[wanted.frame], key=rank)
+        near = self._index.get((wanted.frame, wanted.path.parent.name))
+        best, *others = sorted(near or self._index[wanted.frame], key=rank)
         if others and rank(best) == rank(others[0]):
             raise UserError(
                 f"Both {best.path} and {others[0].path} could be the prediction of {entry.name}."

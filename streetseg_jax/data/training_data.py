@@ -12,7 +12,7 @@ from streetseg_jax.data.dataset import Computed, Dataset, Entry, Example
 from streetseg_jax.data.labels import VOID, LabelSpace
 from streetseg_jax.data.mapping import ClassMapping
 from streetseg_jax.data.survey import FrameCache, Frames, Survey, survey
-from streetseg_jax.errors import UserError
+from streetseg_jax.errors import UserError, listed
 from streetseg_jax.settings import Data
 
 Sampler = Callable[[int], dict[str, np.ndarray]]  # sample n of a run
@@ -101,7 +101,10 @@ def read_training_data(settings: Data, datasets: Sequence[Dataset]) -> TrainingD
     splits = [[e for name in names for e in dataset.split(name)] for dataset in datasets]
     shares = np.array(settings.shares or [len(split) for split in splits], float)
     if len(shares) != len(datasets):
-        raise UserError(f"config.data.shares takes one number for each --data, {len(datasets)}.")
+        raise UserError(
+            "config.data.shares takes one number for each of these: "
+            + listed([dataset.name for dataset in datasets], 20)
+        )
     parts = []
     for dataset, split, share in zip(datasets, splits, shares / shares.sum(), strict=True):
         table = np.full(256, VOID, np.uint8)

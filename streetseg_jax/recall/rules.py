@@ -62,7 +62,7 @@ def hold_back(logits: np.ndarray, protected: Sequence[int], focus: Focus) -> np.
     """Lower the protected logits where no patch nearby is a person, and around those that are.
 
     A speck is then no evidence, and a bias brings up people that the network half sees without
-    swelling them into blobs. The penalty does not depend on the bias, so the mask only grows with it.
+    swelling them into blobs. The penalty is the same at every bias, so the mask only grows with it.
     """
     planes = np.moveaxis(logits, -1, 0).copy()
     gap = np.delete(planes, protected, 0).max(0) - planes[list(protected)].max(0)

@@ -17,13 +17,15 @@ from streetseg_jax.data.formats.reading import Folder
 from streetseg_jax.data.media import images
 from streetseg_jax.errors import UserError
 
-_PHOTO_MARKS = {*words.PHOTO, "leftimg8bit", "raw", "sat"}
+_PHOTO_MARKS = {*words.PHOTO, "leftimg8bit", "raw", "sat", "png"}
 _WEAK_MARKS = {"l", "color", "class", "lab", "id", "ids"}  # `_l` is also a left camera
-_LABEL_MARKS = words.LABEL | words.INSTANCES - {"object"}
+_LABEL_MARKS = words.LABEL | words.INSTANCES
 _MARKS = _PHOTO_MARKS | _WEAK_MARKS | _LABEL_MARKS | words.OTHER | words.PREDICTION
 _TOKEN = re.compile(r"(?:image|img|photo|frame|mask|label|gt|seg)(?=[0-9])|[^_.\- ]+")
+# What a frame's name leaves out of its photo's file name.
 _PHOTO_SUFFIX = re.compile(
-    r"(?<=.)[_.\- ](leftimg8bit|image|img|rgb|photo|raw|sat)$", re.IGNORECASE
+    r"(?<=.)([_.\- ](leftimg8bit|image|img|rgb|photo|raw|sat|(l|color)(?=\.png)))?\.[^.]+$",
+    re.IGNORECASE,
 )
 
 
@@ -173,7 +175,7 @@ def _pair_place(
             message = f"{photo.path} has two masks: {masks[0].path} and {masks[1].path}."
             pairs.faults.append((photo.path, f'{message} Choose in streetseg.toml: masks = "..."'))
         if masks:
-            name = "/".join([*prefix, _PHOTO_SUFFIX.sub("", photo.path.stem)])
+            name = "/".join([*prefix, _PHOTO_SUFFIX.sub("", photo.path.name)])
             claims[masks[0]].append(Match(name, photo, masks[0], next(iter(instances), None)))
         else:
             pairs.photos_alone.append(photo.path)

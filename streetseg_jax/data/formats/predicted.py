@@ -3,6 +3,7 @@
 import functools
 from pathlib import Path
 
+from streetseg_jax.data.footage import Input
 from streetseg_jax.data.formats.classes import from_rows
 from streetseg_jax.data.formats.masks import load_pair
 from streetseg_jax.data.formats.reading import Folder, Item, Reading
@@ -37,13 +38,11 @@ def read_predicted(folder: Folder) -> Reading | None:
     absent = []
     for name, source in sorted(pairs, key=lambda pair: natural_key(pair[0])):
         frame = name.removeprefix("labels/").removesuffix(".png")
-        # A copy inside the folder comes first, so that the two can be moved together.
-        photo = (
-            source
-            if source.is_file() and not folder.pictures
-            else folder.find_photo(str(source), table) or source
-        )
-        if photo.is_file() and (out.root / name).is_file():
+        photo = source if source.is_file() else folder.find_photo(str(source), table) or source
+        if (
+            Input(frame, photo, False).digest() == out.notes[name]["digest"]
+            and (out.root / name).is_file()
+        ):
             load = functools.partial(
                 load_pair, frame, photo, out.root / name, classes.codec, orientation="upright"
             )
@@ -52,8 +51,9 @@ def read_predicted(folder: Folder) -> Reading | None:
             absent.append(source)
     if not reading.items:
         raise UserError(
-            f"The photos that {out.root} labels are gone: {listed(absent)} Copy them into it."
+            f"The photos that {out.root} labels are gone or changed: {listed(absent)} "
+            "Copy them into it."
         )
     if absent:
-        reading.remarks.append(f"{len(absent)} photo(s) or their labels are gone: {listed(absent)}")
+        reading.remarks.append(f"{len(absent)} photo(s) are gone or changed: {listed(absent)}")
     return reading

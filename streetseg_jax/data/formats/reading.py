@@ -80,6 +80,12 @@ class Folder:
         """Whether a file lies in a folder that the description names."""
         return _is_within(path.parent, self.root, given)
 
+    def split_of_labels(self, photo: Path, labels: Path) -> str:
+        """The split whose folder holds a photo's labels, where the photo lies in none."""
+        if any(map(words.split_in, self.parts(photo))):
+            return ""
+        return next(filter(None, map(words.split_named, self.parts(labels))), "")
+
     def frame_name(self, photo: Path) -> str:
         """Its path without the folders that only sort photos from labels, or split from split."""
         parts = (p for p in self.parts(photo) if not words.split_named(p))

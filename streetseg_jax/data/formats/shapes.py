@@ -152,7 +152,12 @@ def reading_of(
                 'files to read in streetseg.toml: annotations = "PATTERN"'
             )
         load = functools.partial(_load, name, frame, ids, filling, orientation)
-        items[frame.photo] = Item(name, frame.photo, load, frame.split)
+        items[frame.photo] = Item(
+            name,
+            frame.photo,
+            load,
+            frame.split or folder.split_of_labels(frame.photo, frame.source),
+        )
     what = (
         "boxes, which count missed people but give no mIoU"
         if boxes_only

@@ -117,7 +117,15 @@ def _by_lists(folder: Folder, reading: Reading, known: Mapping[Path, str]) -> di
     ]
     listed: dict[Path, str] = {}
     for path in lists:
-        split, (found, missing) = words.split_in(path.stem), read_list(folder, path, list(known))
+        try:
+            split, (found, missing) = (
+                words.split_in(path.stem),
+                read_list(folder, path, list(known)),
+            )
+        except UserError:
+            if {"val", "test"} & {*known.values()}:
+                continue  # the folders settle it
+            raise
         if not found and (any(known.values()) or len(words.words_of(path.stem)) > 1):
             continue  # it is about something else, and is reported as unread
         reading.used.add(path)
@@ -142,7 +150,7 @@ def assign_splits(
     labelled = [item.image for item in reading.items]
     photos, stated = [*labelled, *alone], {item.image: item.split for item in reading.items}
     if all(stated.values()):
-        return dict.fromkeys(alone, "") | stated, "Splits as the annotations state them."
+        return dict.fromkeys(alone, "") | stated, "Splits as the labels state them."
     is_segnets = any(
         words.words_of(path.parent.name) & {"annot", "prepped"} for path in reading.used
     )

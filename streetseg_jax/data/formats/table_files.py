@@ -21,6 +21,7 @@ _TEXT = re.compile(
     re.IGNORECASE,
 )
 _JSON = re.compile(r".*(class|label|config|meta|categories).*\.json", re.IGNORECASE)
+_KEYS = "names", "label_map", "id2label", "labels", "classes"  # under which a document lists them
 _LARGEST = 2**20
 Table = tuple[Path, list[ClassRow]]
 
@@ -59,7 +60,7 @@ def _row(key: Any, item: Any) -> ClassRow | None:
 def rows_of(content: Any, is_whole: bool = True) -> list[ClassRow] | None:
     """The classes in a document, as Vistas, A2D2, Datumaro, Ultralytics and others write them."""
     if isinstance(content, dict):
-        for key in ("names", "label_map", "id2label", "labels", "classes"):
+        for key in _KEYS:
             if is_whole and (rows := rows_of(content.get(key), False)):
                 colours = content.get("segmentation_colors") or [row.colour for row in rows]
                 pairs = zip(rows, colours, strict=True) if len(colours) == len(rows) else ()
@@ -77,29 +78,22 @@ def read_table(path: Path) -> list[ClassRow] | None:
     if path.suffix.lower() not in (".json", ".yaml", ".yml"):
         return read_class_table(path)
     content = read_structure(path)
-    has_key = isinstance(content, dict) and {*content} & {
-        "names",
-        "label_map",
-        "id2label",
-        "labels",
-        "classes",
-    }
+    has_key = isinstance(content, dict) and not content.keys().isdisjoint(_KEYS)
     is_named = words.words_of(path.stem) & {"class", "classes", "label", "labels", "categories"}
     rows = rows_of(content) if has_key or is_named else None
-    if rows and path.name == "obj_class_to_machine_color.json":  # Supervisely leaves out black
-        rows = [ClassRow("background", None, (0, 0, 0))] * all(
-            any(r.colour or ()) for r in rows
-        ) + rows
+    lacks_black = rows and all(any(row.colour or ()) for row in rows)
+    if rows and lacks_black and path.name == "obj_class_to_machine_color.json":  # Supervisely's
+        return [ClassRow("background", None, (0, 0, 0)), *rows]
     return rows
 
 
-def _candidates(folder: Folder) -> list[Table]:
+def _candidates(folder: Folder, with_yaml: bool) -> list[Table]:
     if name := folder.description.table:
         if not (rows := read_table(folder.root / name)):
             raise UserError(f"{folder.root / name} lists no class.")
         return [(folder.root / name, rows)]
     tables = [(p, read_class_table(p)) for p in folder.listing.files if _TEXT.fullmatch(p.name)]
-    if tables:
+    if tables and not with_yaml:
         return tables
     stems = {path.name.partition(".")[0] for path in folder.pictures}
     for path in folder.with_suffix(".json", ".yaml", ".yml"):
@@ -132,9 +126,14 @@ def _agree(first: Sequence[ClassRow], second: Sequence[ClassRow]) -> bool:
     return meanings(first) == meanings(second) and (not all(colours) or colours[0] == colours[1])
 
 
-def find_table(folder: Folder, labelled: Sequence[Path]) -> tuple[Table | None, set[Path]]:
-    """The one table for all the `labelled` files, and the files that say the same."""
-    tables = _candidates(folder)
+def find_table(
+    folder: Folder, labelled: Sequence[Path], with_yaml: bool = False
+) -> tuple[Table | None, set[Path]]:
+    """The one table for all the `labelled` files, and the files that say the same.
+
+    JSON and YAML count only where there is no text table, unless `with_yaml`.
+    """
+    tables = _candidates(folder, with_yaml)
     tables.sort(key=lambda table: (table[1][0].colour is None, table[1][0].value is None))
     advice = "If these are several data sets, give each as its own --data."
     for path, rows in tables[1:]:

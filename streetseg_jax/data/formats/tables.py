@@ -33,13 +33,13 @@ class ClassRow:
     colour: Colour | None = None
 
 
-def _cells(line: str) -> list[str]:
+def _cells(line: str, separators: str) -> list[str]:
     """A line's non-empty cells, whichever separator it uses."""
     labelmap = re.fullmatch(r'"?([^:]+):\s*((?:[0-9]+\W+){2}[0-9]+)?\s*:[^:]*:[^:]*', line)
     if labelmap:
         return [labelmap[1].strip(), *re.findall("[0-9]+", labelmap[2] or "")]
     bare = re.sub(r'"[^"]*"', "", line)
-    separator = next((s for s in "\t;|," if s in bare), None)
+    separator = next((s for s in separators if s in bare), None)
     if separator:
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
     else:  # numbers stand alone, and the words between them are the name
@@ -81,33 +81,39 @@ def _row(cells: list[str], header: list[str | None] | None, where: str) -> Class
     return ClassRow(name, value, (rgb[0], rgb[1], rgb[2]) if rgb else None)
 
 
-def read_class_table(path: Path) -> list[ClassRow]:
-    """Rows of a CSV, a `labelmap.txt`, a `label_colors.txt` or a plain list of names."""
+def _lines(path: Path) -> list[tuple[int, list[str]]]:
+    """The number and the cells of each line that says something."""
     texts = [line.strip() for line in read_text(path, 2**20).splitlines()]
+    # The separator is the one on most lines, so that a name may hold another.
+    separators = "".join(sorted("\t;|,", key=lambda s: -sum(s in text for text in texts)))
     lines = [
-        (n, cells)
-        for n, line in enumerate(texts, 1)
-        if not _COMMENT.match(line) and (cells := _cells(line))
+        (number, cells)
+        for number, text in enumerate(texts, 1)
+        if not _COMMENT.match(text) and (cells := _cells(text, separators))
     ]
     if lines and lines[0][1] == ["__ignore__"]:  # labelme's: void, and it takes no value
         lines = lines[1:]
-    # `lane 1` and `lane 2` are names. They are names with values only if that tells all apart.
-    spaced = [
-        c
-        for n, c in lines
-        if len(c) == 2 and re.fullmatch(r"[^\t;|,:]+ [0-9]+", texts[n - 1]) and not numbers_in(c[0])
-    ]
-    first_spaced = next((i for i, (_, cells) in enumerate(lines) if cells in spaced[:1]), 0)
-    if spaced and all(len(cells) == 1 or cells in spaced for _, cells in lines):
-        has_title = first_spaced > 0 and not any(
-            map(_HEADINGS.get, map(plain, lines[0][1][0].split()))
-        )
-        if (
-            len({c[0] for c in spaced}) < len(spaced)
-            or len(spaced) < len(lines) - first_spaced
-            or (has_title and spaced[0][1] != "0")
-        ):
-            lines = [(number, [texts[number - 1].strip('"')]) for number, _ in lines]
+    if _are_numbered_names([texts[number - 1] for number, _ in lines]):
+        return [(number, [texts[number - 1].strip('"')]) for number, _ in lines]
+    return lines
+
+
+def _are_numbered_names(texts: list[str]) -> bool:
+    """Whether lines such as `lane 1` are names, and not names with their values."""
+    if any(re.search(r"[\t;|,:]|^-?[0-9]+ |[0-9] [0-9]", text) for text in texts):
+        return False
+    found = [re.fullmatch(r"(.+) ([0-9]+)", text) for text in texts]
+    if not (pairs := [(match[1], match[2]) for match in found if match]):
+        return False
+    first = found.index(next(filter(None, found)))
+    is_headed = first == 0 or any(plain(word) in _HEADINGS for word in texts[first - 1].split())
+    is_table = all(found[first:]) and len(dict(pairs)) == len(pairs)
+    return not (is_table and (is_headed or pairs[0][1] == "0"))
+
+
+def read_class_table(path: Path) -> list[ClassRow]:
+    """Rows of a CSV, a `labelmap.txt`, a `label_colors.txt` or a plain list of names."""
+    lines = _lines(path)
     numeric = [any(numbers_in(cell) is not None for cell in cells) for _, cells in lines]
     first = numeric.index(True) if any(numeric) else 0
     header = None

@@ -5,7 +5,7 @@ import re
 import unicodedata
 
 PHOTO = set("image images img imgs photo photos frame frames jpeg jpg rgb camera leftimg".split())
-INSTANCES = set("instance instances inst instanceids instancetrainids object".split())
+INSTANCES = set("instance instances inst instanceids instancetrainids segmentationobject".split())
 LABEL = set(
     "mask masks label labels annot annots annotation annotations ann anns gt gts gtfine truth "
     "groundtruth seg segs segmentation segmentations semantic target targets labelids "

@@ -66,8 +66,10 @@ def _stated_splits(folder: Folder, path: Path, settings: Mapping[str, object]) -
     splits: dict[Path, str] = {}
     for split in ("test", "val", "train"):
         entries = settings.get(split) or []
-        for entry in entries if isinstance(entries, list) else [entries]:
-            parts = Path(str(entry).replace("\\", "/")).parts
+        for entry in (
+            e for e in (entries if isinstance(entries, list) else [entries]) if isinstance(e, str)
+        ):
+            parts = Path(entry.replace("\\", "/")).parts
             tails = (
                 path.parent.joinpath(*parts[i:])
                 for i in range(len(parts))
@@ -90,15 +92,12 @@ def read_yolo(folder: Folder) -> Reading | None:
     )
     if not any(len(start) > 2 and start[0].isdigit() for start in starts):
         return None
-    table, used = find_table(folder, list(pairs.values()))
+    table, used = find_table(folder, list(pairs.values()), with_yaml=True)
     rows = table[1] if table else []
     names = {place if row.value is None else row.value: row.name for place, row in enumerate(rows)}
     names = dict(enumerate(folder.description.names)) or dict(sorted(names.items()))
-    files = [
-        path
-        for path in sorted(used) or folder.with_suffix(".yaml", ".yml")
-        if path.suffix[1:2] == "y"
-    ]
+    files = folder.with_suffix(".yaml", ".yml")
+    files = [path for path in files if path in used or not table or folder.description.table]
     settings = next((s for s in map(read_structure, files[:1]) if isinstance(s, dict)), {})
     splits = _stated_splits(folder, files[0], settings) if settings else {}
     labelled = collections.Counter(photo.parent for photo in pairs)
