@@ -15,9 +15,9 @@ from streetseg_jax import cli, runtime
 from streetseg_jax.data.dataset import Entry
 from streetseg_jax.data.media.images import resize_image
 from streetseg_jax.evaluation.confusion import Confusion
-from streetseg_jax.evaluation.measuring import data_for
 from streetseg_jax.inference.options import Options
 from streetseg_jax.loading import make_predictor
+from streetseg_jax.measuring import data_for
 from streetseg_jax.progress import text_table
 from streetseg_jax.storage.models import read_model
 from streetseg_jax.superpixels.segments import SIZE

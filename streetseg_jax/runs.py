@@ -16,12 +16,12 @@ from streetseg_jax.data.sources import DataArgument, as_list, name_of
 from streetseg_jax.data.survey import digests_of
 from streetseg_jax.data.training_data import TrainingData, read_training_data
 from streetseg_jax.errors import UserError
-from streetseg_jax.evaluation.measuring import evaluate_split
 from streetseg_jax.evaluation.scoring import mapping_for, tally_model
 from streetseg_jax.files import PathLike
 from streetseg_jax.hosts import say
 from streetseg_jax.inference.options import Options
 from streetseg_jax.loading import make_predictor
+from streetseg_jax.measuring import evaluate_split
 from streetseg_jax.methods import method_of
 from streetseg_jax.settings import Settings, outside_code
 from streetseg_jax.storage.card import Card, Source, Start, StoredModel

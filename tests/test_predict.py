@@ -77,9 +77,8 @@ def test_only_its_own_files_are_replaced(sfn_run, tmp_path, refused):
 
 
 def test_host_code_imports_without_jax():
-    modules = (
-        "cli data.folders data.footage evaluation.report recall.calibration superpixels.retrieval"
-    )
+    modules = "cli data.folders data.footage evaluation.report.single recall.calibration"
+    modules += " superpixels.retrieval"
     imports = "".join(f"import streetseg_jax.{name}; " for name in modules.split())
     check = "import sys; sys.exit(bool({'jax', 'torch', 'tensorflow'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", imports + check], check=False).returncode == 0

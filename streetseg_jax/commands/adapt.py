@@ -8,13 +8,13 @@ from pathlib import Path
 from streetseg_jax import runs
 from streetseg_jax.config import differences, load_config
 from streetseg_jax.data.footage import find_footage
-from streetseg_jax.evaluation import agreement
 from streetseg_jax.files import OutputFolder, PathLike, json_bytes
 from streetseg_jax.inference.options import Options
 from streetseg_jax.loading import load_model, make_predictor
 from streetseg_jax.progress import text_table
 from streetseg_jax.storage.card import Start
 from streetseg_jax.storage.run_directory import RunDirectory
+from streetseg_jax.teaching import agreement
 from streetseg_jax.teaching.adaptation import FrameStore
 from streetseg_jax.teaching.sets import Teacher
 from streetseg_jax.training.resuming import refuse_changes
@@ -58,6 +58,11 @@ def adapt(
             left = max(minutes - (time.perf_counter() - began + _OVERHEAD) / 60, minutes / 5)
             selection = dataclasses.replace(selection, asked=asked, training_minutes=round(left, 3))
             store.save(selection)
+    if not run.exists():  # the new model starts at the operating point of the old
+        point = dataclasses.replace(
+            settings.predict, bias=before.bias, spread=before.options.scoring().spread
+        )
+        settings = dataclasses.replace(settings, predict=point)
     dataset = store.dataset(labeller, selection)
     start = dataclasses.replace(start, minutes=selection.training_minutes)
     models = {

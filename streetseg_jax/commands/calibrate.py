@@ -6,19 +6,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from streetseg_jax import saving
 from streetseg_jax.data.dataset import Dataset, Entry, Split, pixel_digest
 from streetseg_jax.data.mapping import ClassMapping
 from streetseg_jax.data.sources import DataArgument
 from streetseg_jax.errors import UserError
-from streetseg_jax.evaluation.measuring import data_for, default_split, predictor_for
 from streetseg_jax.evaluation.metrics import percent, precision_name, summarize
 from streetseg_jax.evaluation.scoring import mapping_for
 from streetseg_jax.evaluation.tally import Tally, tally_frame
-from streetseg_jax.export import saving
 from streetseg_jax.files import PathLike
 from streetseg_jax.inference.options import Options
 from streetseg_jax.inference.predictor import Predictor
 from streetseg_jax.loading import read_trusted
+from streetseg_jax.measuring import data_for, default_split, predictor_for
 from streetseg_jax.progress import passing, text_table
 from streetseg_jax.recall import calibration as conformal
 from streetseg_jax.recall.objects import Truth

@@ -7,12 +7,13 @@ from streetseg_jax.data.mapping import ClassMapping
 from streetseg_jax.data.sources import DataArgument
 from streetseg_jax.data.survey import digests_of
 from streetseg_jax.errors import UserError
-from streetseg_jax.evaluation import bootstrap, comparison
-from streetseg_jax.evaluation.measuring import data_for, default_split, measure, predictor_for
+from streetseg_jax.evaluation import bootstrap
+from streetseg_jax.evaluation.report import comparison
 from streetseg_jax.evaluation.scoring import mapping_for
 from streetseg_jax.files import OutputFolder, PathLike, csv_bytes, json_bytes
 from streetseg_jax.inference.options import Options
 from streetseg_jax.loading import read_trusted
+from streetseg_jax.measuring import data_for, default_split, measure, predictor_for
 from streetseg_jax.progress import text_table
 
 

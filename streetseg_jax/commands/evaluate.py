@@ -4,15 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from streetseg_jax.data.sources import DataArgument
-from streetseg_jax.evaluation.measuring import (
+from streetseg_jax.files import PathLike
+from streetseg_jax.inference.options import Options
+from streetseg_jax.loading import read_trusted
+from streetseg_jax.measuring import (
     data_for,
     default_split,
     evaluate_split,
     predictor_for,
 )
-from streetseg_jax.files import PathLike
-from streetseg_jax.inference.options import Options
-from streetseg_jax.loading import read_trusted
 
 
 def evaluate(

@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from streetseg_jax import saving
 from streetseg_jax.data.dataset import Dataset, Split
 from streetseg_jax.data.generated import generate_scene
 from streetseg_jax.data.media.images import resize_image
 from streetseg_jax.data.sources import DataArgument
 from streetseg_jax.errors import UserError
-from streetseg_jax.evaluation.measuring import data_for
 from streetseg_jax.evaluation.metrics import percent, summarize
 from streetseg_jax.evaluation.scoring import mapping_for
 from streetseg_jax.evaluation.tally import Tally, tally_frame
-from streetseg_jax.export import saving
 from streetseg_jax.files import PathLike, replacing
 from streetseg_jax.inference.frames import working_size
 from streetseg_jax.inference.options import Options, chosen
 from streetseg_jax.inference.predictor import Predictor
 from streetseg_jax.loading import load_model, make_predictor, read_trusted
+from streetseg_jax.measuring import data_for
 from streetseg_jax.methods import method_of
 from streetseg_jax.progress import passing
 from streetseg_jax.storage import native
@@ -57,8 +57,9 @@ def _card_with_options(model: Predictor) -> Card:
     card = model.card
     if calibration := card.calibration if model.options.calibrated else None:
         if model.options.miss_rate and model.bias is not None:
-            point = {"miss_rate": model.options.miss_rate, "bias": model.bias, "on_request": False}
-            calibration = dataclasses.replace(calibration, **point)  # type: ignore[arg-type]
+            calibration = dataclasses.replace(
+                calibration, miss_rate=model.options.miss_rate, bias=model.bias, on_request=False
+            )
         return dataclasses.replace(card, calibration=calibration)
     scoring, curve = model.options.scoring(), card.calibration
     still_holds = curve and (curve.options, curve.protected) == (

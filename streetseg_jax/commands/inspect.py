@@ -9,10 +9,10 @@ import numpy as np
 from streetseg_jax.data.audit import audit
 from streetseg_jax.data.dataset import Dataset
 from streetseg_jax.data.media.images import resize_image
+from streetseg_jax.data.rendering import truth_overlay
 from streetseg_jax.data.sources import DataArgument, open_data
 from streetseg_jax.errors import UserError
-from streetseg_jax.evaluation import page
-from streetseg_jax.evaluation.rendering import truth_overlay
+from streetseg_jax.evaluation.report import page
 from streetseg_jax.files import OutputFolder, PathLike
 from streetseg_jax.progress import text_table
 

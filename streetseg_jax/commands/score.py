@@ -11,7 +11,7 @@ from streetseg_jax.data.predictions import Predictions
 from streetseg_jax.data.sources import DataArgument, open_data
 from streetseg_jax.errors import UserError
 from streetseg_jax.evaluation.metrics import summarize
-from streetseg_jax.evaluation.output import ResultFolder
+from streetseg_jax.evaluation.report.output import ResultFolder
 from streetseg_jax.evaluation.tally import Tally, tally_frame
 from streetseg_jax.files import PathLike
 from streetseg_jax.threads import ahead

@@ -133,7 +133,7 @@ class ClassMapping:
         for name in (self.data.names[i] for i in self.data.protected if self.truth[i] == VOID):
             raise UserError(
                 f"The data protects '{name}', which the model lacks. Say which of its classes "
-                f'holds in streetseg.toml, as in covers = {{ {name} = ["{self.model.names[-1]}"] }}.'
+                f'that holds in streetseg.toml: covers = {{ {name} = ["{self.model.names[-1]}"] }}.'
             )
         wanted = np.isin(self.prediction, self.truth[list(self.data.protected)])
         return [name for name, is_in in zip(self.model.names, wanted, strict=False) if is_in]

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
+from streetseg_jax.data.boxes import Box
 from streetseg_jax.data.dataset import Example
 from streetseg_jax.data.media.images import resize_image, resize_label
-from streetseg_jax.recall.objects import Box, Region
+from streetseg_jax.recall.objects import Region
 
 _OUTLINE = np.array([255, 230, 0], np.uint8)
 _KEPT = {"typical": 3, "worst": 4, "missed": 12, "false_alarms": 12}

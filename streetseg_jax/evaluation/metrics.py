@@ -62,15 +62,6 @@ def _curve(tally: Tally, name: str, frames: int) -> list[dict[str, Any]]:
     ]
 
 
-def at_miss_rate(curve: list[dict[str, Any]], miss_rate: float) -> dict[str, float] | None:
-    """A curve's values where it crosses a miss rate, interpolated; None if it never does."""
-    for before, after in zip(curve, curve[1:], strict=False):
-        if before["miss_rate"] > miss_rate >= after["miss_rate"]:
-            share = (before["miss_rate"] - miss_rate) / (before["miss_rate"] - after["miss_rate"])
-            return {k: (1 - share) * (before[k] or 0) + share * (after[k] or 0) for k in before}
-    return None
-
-
 def _instance_iou(tally: Tally, labels: LabelSpace, sizes: Mapping[str, float]) -> np.ndarray:
     """Each instance counts as one of its class's average size: the official or the split's."""
     count, area, summed_recall = tally.sums["instances"]

@@ -9,8 +9,8 @@ import numpy as np
 
 from streetseg_jax.data.labels import LabelSpace
 from streetseg_jax.data.media.images import linear_taps, resize_scores
+from streetseg_jax.data.rendering import overlay
 from streetseg_jax.errors import UserError
-from streetseg_jax.evaluation.rendering import overlay
 
 _MAX_PROBABILITIES = 2**30
 

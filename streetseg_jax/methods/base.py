@@ -16,7 +16,7 @@ from streetseg_jax.storage.card import Plan, StoredModel
 if TYPE_CHECKING:
     from streetseg_jax.data.dataset import Split
     from streetseg_jax.data.training_data import TrainingData
-    from streetseg_jax.evaluation.page import Html
+    from streetseg_jax.evaluation.report.page import Html
     from streetseg_jax.inference.predictor import Predictor, Scorer
     from streetseg_jax.training.step import Task
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from streetseg_jax.data.dataset import Split
 from streetseg_jax.data.media.images import resize_image
-from streetseg_jax.evaluation import charts, page
-from streetseg_jax.evaluation.page import Html
+from streetseg_jax.evaluation.report import charts, page
+from streetseg_jax.evaluation.report.page import Html
 from streetseg_jax.inference.predictor import Predictor
 from streetseg_jax.methods.networks import class_graph
 from streetseg_jax.models.graph_classifier import GraphClassifier

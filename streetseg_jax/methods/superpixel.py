@@ -12,7 +12,7 @@ from streetseg_jax.data.dataset import Split
 from streetseg_jax.data.labels import LabelSpace
 from streetseg_jax.data.training_data import Part, TrainingData
 from streetseg_jax.errors import UserError
-from streetseg_jax.evaluation.page import Html
+from streetseg_jax.evaluation.report.page import Html
 from streetseg_jax.inference.options import Options
 from streetseg_jax.inference.predictor import Predictor
 from streetseg_jax.methods import figures

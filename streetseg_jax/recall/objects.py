@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import ndimage
 
+from streetseg_jax.data.boxes import Box, box_mask, box_slices
 from streetseg_jax.data.dataset import Example
 from streetseg_jax.data.labels import VOID, canonical
 from streetseg_jax.data.mapping import ClassMapping
 
-Box = tuple[slice, slice]
 _EIGHT = np.ones((3, 3))
 
 
@@ -68,21 +68,6 @@ def instance_ids(label: np.ndarray, instances: np.ndarray, within: np.ndarray) -
     keys = instances[within].astype(np.int64) * 256 + label[within]
     ids[within] = np.unique(keys, return_inverse=True)[1] + 1
     return ids
-
-
-def box_slices(corners: np.ndarray, shape: Sequence[int]) -> Box:
-    """The pixels of a box given as left, top, right and bottom."""
-    left, top, right, bottom = (
-        np.rint(corners).clip(0, [shape[1], shape[0]] * 2).astype(int).tolist()
-    )
-    return slice(top, max(top, bottom)), slice(left, max(left, right))
-
-
-def box_mask(boxes: np.ndarray, shape: Sequence[int]) -> np.ndarray:
-    mask = np.zeros(shape[:2], bool)
-    for box in boxes:
-        mask[box_slices(box[1:], shape)] = True
-    return mask
 
 
 def excusing_classes(mapping: ClassMapping) -> list[int]:

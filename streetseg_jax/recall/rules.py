@@ -44,6 +44,7 @@ class Focus:
         return patch, [max(1, radius) for radius in around]
 
 
+# Stored biases rest on these numbers, so a change needs a new name.
 FOCUS = {
     "focused": Focus((1 / 30, 0), (1 / 45, 1 / 30), halo=3.0, margin=1.5),
     "near": Focus((1 / 30, 1 / 90), (1 / 13, 1 / 13)),

@@ -62,8 +62,8 @@ def _orbax(folder: Path) -> Iterator[tuple[Any, Path]]:
 class Checkpoints:
     """Keeps the latest two checkpoints and the best one on val.
 
-    Orbax's CheckpointManager is not used for this. Its retention deletes a step in place, so a kill
-    can leave half of one under the step's name, and it cannot open the released folder layout.
+    Orbax's CheckpointManager finds the best by metrics in its own files, which format 1 lacks, and
+    would keep a damaged step that the run has fallen back from. So the retention is ours.
     """
 
     def __init__(self, folder: Path) -> None:

@@ -1,6 +1,5 @@
 """Cards of earlier formats, read as today's. A new config key needs nothing here."""
 
-import copy
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +10,15 @@ from streetseg_jax.settings import Settings, build_settings
 FORMAT = 2
 
 
-def _config_from_format_1(config: dict[str, Any]) -> dict[str, Any]:
-    return copy.deepcopy(config)
-
-
 def migrate(fields: dict[str, Any]) -> dict[str, Any]:
-    """Without the format's number."""
-    fields = dict(fields)
-    if fields.pop("format") == 1:
-        fields["config"] = _config_from_format_1(fields["config"])
-    return fields
+    """Without the format's number. Format 2 only added fields, whose defaults are format 1's."""
+    if fields["format"] not in (1, FORMAT):
+        raise ValueError(f"there is no format {fields['format']}")
+    return {name: value for name, value in fields.items() if name != "format"}
 
 
 def format_1_settings(request: Request) -> Settings:
     """What a command meant under format 1, whose runs do not store the command itself."""
     released = read_json(Path(__file__).with_name("format1_configs.json"))[request.method]
     values = resolve(request, released["defaults"], released["presets"])[0]
-    return build_settings(_config_from_format_1(dict(values)))
+    return build_settings(values)

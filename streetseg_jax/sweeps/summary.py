@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from streetseg_jax.evaluation import charts, page
+from streetseg_jax.evaluation.report import charts, page
 from streetseg_jax.sweeps.trials import Trial
 
 Row = dict[str, Any]

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from streetseg_jax.data.boxes import box_mask, box_slices
 from streetseg_jax.data.labels import VOID, canonical
 from streetseg_jax.data.mapping import ClassMapping
 from streetseg_jax.data.media.images import resize_scores
-from streetseg_jax.recall.objects import box_mask, box_slices, excusing_classes
+from streetseg_jax.recall.objects import excusing_classes
 
 CONFIDENCE = 0.6  # below it, a pixel is left void
 _FILL = 0.45  # of its box, that a person covers at least

@@ -21,6 +21,7 @@ from streetseg_jax.inference.options import Options
 from streetseg_jax.inference.predictor import Predictor
 from streetseg_jax.loading import load_model
 from streetseg_jax.progress import progress
+from streetseg_jax.recall.objects import mask_of
 from streetseg_jax.runtime import cache_dir
 from streetseg_jax.settings import Data
 from streetseg_jax.teaching.boxes import taught_label
@@ -39,7 +40,15 @@ class Teacher:
 
     def __init__(self, model: Predictor) -> None:
         self.model = model
-        key = repr((model.card.identity, model.options.scoring(), model.labels.protected, _RULES))
+        key = repr(
+            (
+                model.card.identity,
+                model.options.scoring(),
+                model.bias,
+                model.labels.protected,
+                _RULES,
+            )
+        )
         self._folder = cache_dir("taught") / hashlib.sha256(key.encode()).hexdigest()[:16]
 
     def label(self, entry: Entry, mapping: ClassMapping) -> Example:
@@ -53,6 +62,11 @@ class Teacher:
         except UserError:
             logits = self.model.logits(example.image)
             label = taught_label(logits, example.image.shape, example.boxes, mapping)
+            if example.boxes is None and self.model.bias:
+                # What only the teacher's bias calls a person is taught neither way.
+                people = self.model.labels.protected
+                decided = self.model.decide(logits, label.shape)
+                label[mask_of(decided, people) & ~mask_of(label, people)] = VOID
             write_durably(path, encode(label, "PNG"))
         return Example(example.name, example.image, label)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from streetseg_jax.config import Config, Request, changed_settings, differences
 from streetseg_jax.errors import UserError
-from streetseg_jax.settings import Settings, outside_code
+from streetseg_jax.settings import DenseSettings, Settings, outside_code
 from streetseg_jax.storage.card import Card, Start
 from streetseg_jax.storage.migrations import format_1_settings
 from streetseg_jax.storage.run_directory import RunDirectory
@@ -38,16 +38,16 @@ def _stated(request: Request) -> dict[str, object]:
 def resumed_settings(card: Card, config: Config) -> Settings:
     """The stored settings, with this command's objects and cache size."""
     stored, asked = card.config, config.settings
-    given = {name: name for name in outside_code(asked)}
-
-    def own(section: object) -> object:
-        values = {
-            k: given[v] for k, v in vars(section).items() if isinstance(v, str) and v in given
-        }
-        return dataclasses.replace(section, **values)  # type: ignore[type-var]
-
     data = dataclasses.replace(stored.data, cache_mb=asked.data.cache_mb)
-    return dataclasses.replace(stored, data=data, model=own(stored.model), loss=own(stored.loss))  # type: ignore[arg-type]
+    own = {name: name for name in outside_code(asked)}  # equal as text, but holding the objects
+    loss = dataclasses.replace(stored.loss, kind=own.get(stored.loss.kind, stored.loss.kind))
+    if not isinstance(stored, DenseSettings):
+        return dataclasses.replace(stored, data=data)
+    network, encoder = (
+        own.get(name, name) for name in (stored.model.network, stored.model.encoder)
+    )
+    model = dataclasses.replace(stored.model, network=network, encoder=encoder)
+    return dataclasses.replace(stored, data=data, loss=loss, model=model)
 
 
 def changed_flags(old: Start, new: Start) -> list[str]:

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
+from streetseg_jax.data.boxes import box_mask
 from streetseg_jax.data.dataset import Example
 from streetseg_jax.data.formats.orientation import needed_turn
 from streetseg_jax.data.formats.reading import Folder, Item, Reading
 from streetseg_jax.data.labels import VOID, LabelSpace, canonical, is_void
 from streetseg_jax.data.media import images
 from streetseg_jax.errors import UserError, listed
-from streetseg_jax.recall.objects import box_mask
 
 MAX_FILE = 128 * 2**20
 MAX_SHAPES = 10_000  # a photo

@@ -5,8 +5,8 @@ from typing import Any
 
 from streetseg_jax.data.labels import LabelSpace
 from streetseg_jax.evaluation.metrics import headline
-from streetseg_jax.evaluation.page import Html
-from streetseg_jax.evaluation.report import render_report
+from streetseg_jax.evaluation.report.page import Html
+from streetseg_jax.evaluation.report.single import render_report
 from streetseg_jax.evaluation.tally import Tally
 from streetseg_jax.files import OutputFolder, PathLike, json_bytes
 

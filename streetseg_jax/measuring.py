@@ -11,10 +11,10 @@ from streetseg_jax.data.dataset import Dataset
 from streetseg_jax.data.mapping import ClassMapping
 from streetseg_jax.data.sources import DataArgument, name_of, open_data
 from streetseg_jax.data.survey import digests_of
-from streetseg_jax.evaluation import report
 from streetseg_jax.evaluation.metrics import summarize
-from streetseg_jax.evaluation.output import ResultFolder
-from streetseg_jax.evaluation.page import Html
+from streetseg_jax.evaluation.report import single
+from streetseg_jax.evaluation.report.output import ResultFolder
+from streetseg_jax.evaluation.report.page import Html
 from streetseg_jax.evaluation.scoring import mapping_for, tally_model
 from streetseg_jax.evaluation.tally import Tally
 from streetseg_jax.files import PathLike
@@ -87,7 +87,7 @@ def _training_curves(path: Path) -> list[Html]:
     for line in log.read_bytes().splitlines() if log.is_file() else []:
         with contextlib.suppress(ValueError):  # the last line, while training goes on
             rows.append(json.loads(line))
-    return [report.training_curves(rows)] if rows else []
+    return [single.training_curves(rows)] if rows else []
 
 
 def evaluate_split(

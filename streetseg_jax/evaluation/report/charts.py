@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from streetseg_jax.evaluation.page import Html, key, tag
+from streetseg_jax.evaluation.report.page import Html, key, tag
 
 Point = tuple[float, float]
 _COLOURS = "#1f66c1", "#d9730d", "#2a9160", "#c0392b", "#7d4fb3", "#6b7280", "#0e9aa7", "#b8860b"

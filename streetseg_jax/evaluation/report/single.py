@@ -7,11 +7,11 @@ import numpy as np
 
 from streetseg_jax.config import flatten
 from streetseg_jax.data.labels import LabelSpace
-from streetseg_jax.evaluation import charts, page
+from streetseg_jax.data.rendering import overlay, truth_overlay
 from streetseg_jax.evaluation.gallery import Gallery
 from streetseg_jax.evaluation.metrics import caveats, percent, precision_name
-from streetseg_jax.evaluation.page import Html, tag
-from streetseg_jax.evaluation.rendering import overlay, truth_overlay
+from streetseg_jax.evaluation.report import charts, page
+from streetseg_jax.evaluation.report.page import Html, tag
 
 Metrics = Mapping[str, Any]
 _CURVE_NAMES = {

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from streetseg_jax.evaluation import charts, page
 from streetseg_jax.evaluation.bootstrap import RESAMPLES, interval
 from streetseg_jax.evaluation.metrics import percent
-from streetseg_jax.evaluation.page import Html
-from streetseg_jax.evaluation.report import Metrics, miss_curve
+from streetseg_jax.evaluation.report import charts, page
+from streetseg_jax.evaluation.report.page import Html
+from streetseg_jax.evaluation.report.single import Metrics, miss_curve
 
 Row = dict[str, Any]
 

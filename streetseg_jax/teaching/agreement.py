@@ -7,9 +7,9 @@ import numpy as np
 
 from streetseg_jax.data.dataset import Dataset
 from streetseg_jax.data.media.images import resize_image
-from streetseg_jax.evaluation import page
+from streetseg_jax.data.rendering import overlay
 from streetseg_jax.evaluation.metrics import percent, summarize
-from streetseg_jax.evaluation.rendering import overlay
+from streetseg_jax.evaluation.report import page
 from streetseg_jax.evaluation.scoring import mapping_for, tally_model
 from streetseg_jax.inference.predictor import Predictor
 
