@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from streetseg_jax.errors import UserError, unknown
-from streetseg_jax.outside import Given
+from streetseg_jax.outside import Given, taken_apart
 from streetseg_jax.settings import METHODS, Settings, build_settings
 
 Flat = Mapping[str, object]  # values by dotted key
 _KEYWORDS = "model.network_args", "model.encoder_args", "loss.args", "data.args"
-_CODE = "model.network", "model.encoder", "loss.kind"
+# The keys that may name code, each with the key of its keyword arguments.
+_CODE = dict(zip(("model.network", "model.encoder", "loss.kind"), _KEYWORDS, strict=False))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,8 +106,11 @@ def _parse(value: object, default: object) -> object:
 
 def _storable(changes: Flat) -> Flat:
     """As JSON reads them back, so a fresh and a stored request compare equal. Objects get names."""
-    code = {k: Given.of(v) for k, v in changes.items() if k in _CODE and callable(v)}
-    code |= {k: v for k, v in changes.items() if isinstance(v, Given)}
+    code = {k: v for k, v in changes.items() if isinstance(v, Given)}
+    for key in (key for key in _CODE if callable(changes.get(key))):
+        target, keywords = taken_apart(changes[key])
+        code[key] = Given.of(target)
+        changes = {**{f"{_CODE[key]}.{name}": v for name, v in keywords.items()}, **changes}
 
     def text(value: object) -> object:
         if isinstance(value, Path):

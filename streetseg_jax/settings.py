@@ -27,9 +27,9 @@ EdgeWeight = Literal["literal", "decreasing", "hard"]
 Side = Annotated[int, Range(0, MAX_HEIGHT, f"from 0 to {MAX_HEIGHT}")]
 
 # The keys of `model` that each network reads, apart from `network`.
-_DECODED = {"encoder", "encoder_args", "weights", "width", "classifier", "graph"}
+_DECODED = {"encoder", "encoder_args", "weights", "width", "classifier", "graph", "aligned"}
 _NETWORK_KEYS = {
-    "sfn": _DECODED | {"block", "grids", "dilations", "aligned"},
+    "sfn": _DECODED | {"block", "grids", "dilations"},
     "tapered": _DECODED | {"grids"},
     "guided": _DECODED | {"backbone"},
     "erf_pspnet": {"classifier", "graph", "aligned"},

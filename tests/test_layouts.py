@@ -164,7 +164,7 @@ def test_a_split_without_labels_is_for_prediction(tmp_path):
     write(tmp_path, "images/train/{}.png", "masks/train/{}.png")
     save(tmp_path / "images/test/9.png", scene(9).image)
     dataset = assert_reads(tmp_path).for_training()
-    assert list(dataset.unlabelled) == ["test"] and dataset.scored_split() == "val"
+    assert list(dataset.unlabelled) == ["test"] and dataset.scored_split() == "all"
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -220,6 +220,7 @@ def test_vocs_and_camvids_colours_need_no_table(tmp_path):
     [
         (["background", "person"], {}, {"person": "pedestrian + bicyclist"}),
         (["terrain", "road", "bus", "dog"], {}, {"terrain": "tree", "bus": "car", "dog": None}),
+        (["Car 1", "Car 2", "road"], {}, {"Car 1": "car", "Car 2": "car"}),
         (["far", "road"], {"far": ["building", "tree"]}, {"far": "building + tree"}),
     ],
 )

@@ -62,12 +62,13 @@ def test_python_takes_the_objects_themselves(tmp_path):
     class Local(outside_code.Encoder):
         pass
 
-    settings = TINY_SFN | {"model.encoder": Local, "model.encoder_args": {"width": 4}}
+    settings = TINY_SFN | {"model.encoder": Local(width=4)}
     settings |= {"loss.kind": lambda *a: outside_code.focal(*a), "data.args.count": 5}
     for _ in range(2):
         run = train("sfn", outside_code.halves, tmp_path, overrides=settings)
     assert read_model(run).weights["params/encoder/Conv_0/kernel"].shape == (4, 4, 3, 4)
     assert len(read_json(run / "run.json")["trained_on"]) == 3
+    assert streetseg_jax.load(run, trust=True).card.config.model.encoder_args == {"width": 4}
 
 
 @pytest.mark.parametrize(

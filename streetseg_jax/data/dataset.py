@@ -97,7 +97,6 @@ class Dataset:
     def from_arrays(
         cls,
         classes: Iterable[str],
-        name: str = "data",
         **splits: Sequence[tuple[np.ndarray, np.ndarray]],
     ) -> Dataset:
         """From sequences, lazy or not, of (uint8[H,W,3], integer[H,W]) in which 255 is void."""
@@ -107,11 +106,11 @@ class Dataset:
             image, label = map(np.asarray, splits[split][index])
             if image.dtype != np.uint8 or image.shape != (*label.shape[:2], 3) or label.ndim != 2:
                 raise UserError(
-                    f"{name} {split}[{index}] must be uint8[H,W,3] with labels [H,W], not "
+                    f"{split}[{index}] must be uint8[H,W,3] with labels [H,W], not "
                     f"{image.dtype}{list(image.shape)} with {list(label.shape)}."
                 )
             if (strays := label[~np.isin(label, [*range(len(labels)), VOID])]).size:
-                raise UserError(f"{name} {split}[{index}] has the label {strays[0]}: no class.")
+                raise UserError(f"{split}[{index}] has the label {strays[0]}: no class.")
             return Example(f"{split}_{index}", image, label.astype(np.uint8))
 
         entries = {
@@ -119,7 +118,7 @@ class Dataset:
             for s, pairs in splits.items()
         }
         divided = set(splits) != {"train"}
-        return cls(name, "other", ["Made by a function."], labels, entries, is_divided=divided)
+        return cls("arrays", "other", ["Made from arrays."], labels, entries, is_divided=divided)
 
     def for_training(self, holdout: str = "") -> Dataset:
         """With a val split, and with training frames that match `holdout` in a split so named."""

@@ -115,7 +115,7 @@ def read_folder(root: Path) -> Dataset:
     alone = reading.unlabelled
     alone = [path for path in folder.pictures if path not in taken] if alone is None else alone
     where, how = assign_splits(folder, reading, alone)
-    is_divided = bool(how and {"val", "test"} & {*where.values()})
+    is_divided = bool({"val", "test"} & {where[item.image] for item in reading.items})
     if not how:
         val = held_out(item.name for item in reading.items)
         where |= {item.image: "val" for item in reading.items if item.name in val}

@@ -51,6 +51,11 @@ def canonical(name: str) -> str:
     return _CANONICAL.get(plain(name), plain(name))
 
 
+def unnumbered(name: str) -> str:
+    """The canonical name without a number after it, as in A2D2's `Pedestrian 2`."""
+    return canonical(re.sub(r"(?<=\w) [0-9]+$", "", name))
+
+
 def is_void(name: str) -> bool:
     return plain(name) in ("void", "unlabeled", "unlabelled", "ignore", "ignored")
 
@@ -81,7 +86,7 @@ class LabelSpace:
                 f"The data has {len(names)} class(es): {', '.join(names[:5])}. "
                 f"Segmentation needs at least 2, and the limit is {MAX_CLASSES}."
             )
-        keys = [canonical(name) for name in names]
+        keys = [unnumbered(name) for name in names]
         known = all(key in _GROUPS for key in keys)
         return cls(
             names,

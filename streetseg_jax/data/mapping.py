@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from streetseg_jax.data.labels import VOID, LabelSpace, canonical
+from streetseg_jax.data.labels import VOID, LabelSpace, canonical, unnumbered
 from streetseg_jax.errors import UserError
 
 Covers = Mapping[str, Sequence[str]]  # a class of the data, and the model's classes that it holds
@@ -28,7 +28,9 @@ _BROADER = {
 
 
 def _broader(name: str, space: LabelSpace) -> int | None:
-    return space.find(_BROADER[canonical(name)]) if canonical(name) in _BROADER else None
+    kind = unnumbered(name)
+    found = None if kind == canonical(name) else space.find(kind)
+    return space.find(_BROADER[kind]) if found is None and kind in _BROADER else found
 
 
 def _leaders(links: Iterable[Sequence[int]]) -> np.ndarray:

@@ -47,9 +47,7 @@ def open_data(data: DataArgument, keywords: Mapping[str, object] | None = None) 
                 f"{data} must return a streetseg_jax.Dataset, not {type(dataset).__name__}. "
                 "Dataset.from_arrays makes one."
             )
-        return (
-            dataclasses.replace(dataset, name=name_of(data)) if dataset.name == "data" else dataset
-        )
+        return dataclasses.replace(dataset, name=name_of(data))
     if isinstance(data, str) and data.startswith("tfds:") and not os.path.exists(data):
         from streetseg_jax.data.formats.tfds import read_tfds
         from streetseg_jax.data.tfds_builders import BUILDERS

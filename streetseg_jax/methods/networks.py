@@ -23,8 +23,7 @@ from streetseg_jax.settings import DenseModel, Keywords
 def _module(name: str, keywords: Keywords, key: str, **fields: object) -> nn.Module:
     """The user's module, from its class, a function that makes it, or an instance."""
     target = outside.resolve(name)
-    if isinstance(target, nn.Module):
-        target, keywords = target.clone, {**keywords}
+    target = target.clone if isinstance(target, nn.Module) else target
     try:
         module = target(**keywords, **fields)
     except TypeError as error:

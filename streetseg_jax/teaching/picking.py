@@ -15,13 +15,13 @@ _ALIKE = 0.9  # the correlation of thumbnails above which a frame starts to repe
 
 
 def doubt(result: Result) -> float:
-    """About how many people a frame's labels get wrong, plus a little for its other classes."""
+    """About how many possible people a frame has, plus a little for doubt about the rest."""
     probabilities = softmax(result.logits)
     belief = probabilities[..., list(result.classes.protected)].sum(-1)
-    # Each blob of faint belief may be a person, and a wide one may hide several.
+    # Each blob of faint belief may be a person. Their number says more than their size.
     ids, count = ndimage.label(belief > 0.02)
     unsure = np.bincount(ids.ravel(), (np.sqrt(belief) * (1 - belief)).ravel(), count + 1)[1:]
-    people = np.sqrt(unsure / (0.0005 * belief.size)).sum()
+    people = ((unsure / (0.0005 * belief.size)) ** 0.1).sum()
     return float(people + 1 - probabilities.max(-1).mean())
 
 

@@ -41,6 +41,8 @@ class File:
     def of(cls, path: Path, folders: tuple[str, ...]) -> "File":
         stem = re.sub(r"_train(?=_(id|color)$)", "", words.fold(path.stem))
         tokens = _TOKEN.findall(stem)
+        if "gtfine" in tokens[1:]:  # what follows it names the kind of label
+            tokens = [t for i, t in enumerate(tokens) if i <= tokens.index("gtfine") or t in _MARKS]
         return cls(
             path,
             folders,
