@@ -113,7 +113,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "erf_pspnet": {"model.network": "erf_pspnet", "model.weights": "none"},
     # Not in the paper: a faster decoder, on ResNet-18 less its last block.
     "tapered": _TAPERED,
-    # The bundled model's three stages, whose commands the model card has. First, CamVid alone.
+    # The bundled model's stages, whose commands the model card has. First, CamVid alone.
     "bundled": _TAPERED
     | {
         "data.crop": 320,
@@ -127,7 +127,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "loss.class_weight_power": 0.5,
         "optimizer.weight_decay": 0.04,
     },
-    # Second, as `sfn:bundled,finish`.
+    # A short stage after that and after `taught`, as in `sfn:bundled,finish`.
     "finish": {
         "seed": 1,
         "train.steps": 800,
@@ -136,7 +136,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "augment.countryside_share": 0.2,
         "optimizer.learning_rate": 3e-4,
     },
-    # Third, CamVid and the photos of BDD that the accurate model labels.
+    # CamVid and the photos of BDD that the accurate model labels.
     "taught": _TAPERED
     | _WITH_BDD
     | {

@@ -13,6 +13,15 @@ from tests.helpers import metric_rows, read_json, streetseg
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
+def test_format_2():
+    """A native file with a curve that acts on request. The labels are for a miss rate of 0.1."""
+    folder = FIXTURES / "format-2"
+    assert streetseg_jax.load(folder / "sfn.streetseg").bias is None
+    model = streetseg_jax.load(folder / "sfn.streetseg", miss_rate=0.1)
+    labels = model.predict(FIXTURES / "format-1/scene.png")
+    assert (labels == np.asarray(Image.open(folder / "sfn.png"))).mean() > 0.99
+
+
 @pytest.mark.parametrize("name", ["sfn", "sfn.streetseg", "sfn.onnx", "scnn.streetseg"])
 def test_format_1(name):
     folder = FIXTURES / "format-1"

@@ -1,6 +1,7 @@
 """From a dense config to its Flax module, and to the weights that it imports."""
 
 import dataclasses
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -22,10 +23,10 @@ from streetseg_jax.settings import DenseModel, Keywords
 
 def _module(name: str, keywords: Keywords, key: str, **fields: object) -> nn.Module:
     """The user's module, from its class, a function that makes it, or an instance."""
-    target = outside.resolve(name)
-    target = target.clone if isinstance(target, nn.Module) else target
+    target: Any = outside.resolve(name)
+    make: Any = target.clone if isinstance(target, nn.Module) else target
     try:
-        module = target(**keywords, **fields)
+        module = make(**keywords, **fields)
     except TypeError as error:
         needs = "".join(f" It needs a field `{field}`." for field in fields)
         raise UserError(f"Cannot make {name} from config.{key}: {error}.{needs}") from error
