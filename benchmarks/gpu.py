@@ -25,21 +25,22 @@ def main() -> None:
     runtime.keep_freed_memory()
     small = jax.default_backend() == "cpu"
     size, batch, crop = ((256, 128), 2, 96) if small else ((1024, 512), 12, 448)
+    precision = "float32" if small else "bfloat16"
     repeats = options.repeats * (1 if small else 5)
 
     with contextlib.closing(Peers(options.peers, read_model(options.model).weights)) as peers:
         for count in (1, 8):
             frames = inference.frames_of(options.data, size, count)
             cases = {
-                "PyTorch": peers.case("pytorch", frames),
+                "PyTorch": peers.case("pytorch", frames, precision),
                 "ours": inference.ours(options.model, frames),
             }
             if inference.report(cases, repeats, f"{count} x {size[0]}x{size[1]}")["ours"] < 0.98:
                 sys.exit("Our labels differ from PyTorch's.")
 
-    steps = training.Steps(options.data, batch, crop)
+    steps = training.Steps(options.data, batch, crop, precision)
     with contextlib.closing(Peers(options.peers, steps.weights)) as peers:
-        cases = {"ours": steps.ours(), "PyTorch": steps.pytorch(peers)}
+        cases = {"ours": steps.ours(), "PyTorch": steps.pytorch(peers, precision)}
         ours, theirs = training.report(cases, repeats, f"{batch} crops of {crop}")
     if not abs(ours - theirs) < 0.02 * theirs:
         sys.exit("Our loss differs from PyTorch's.")

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -21,6 +22,10 @@ from streetseg_jax.arrays import Arrays
 from streetseg_jax.kernels import convolution, pooling
 
 Case = Callable[[], tuple[float, Any]]  # one call: its seconds and its result
+_OUR_ALLOCATOR = ":".join(
+    f"glibc.malloc.{setting}"
+    for setting in ("mmap_max=0", "trim_threshold=8000000000", "arena_max=1", "hugetlb=1")
+)
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -53,17 +58,24 @@ def plain_flax() -> Iterator[None]:
 
 
 class Peers:
-    """The process of `peers.py`, with our allocator settings."""
+    """The process of `peers.py`."""
 
-    def __init__(self, python: str, weights: Arrays) -> None:
+    def __init__(self, python: str, weights: Arrays, allocator: bool = False) -> None:
+        """`allocator` gives it our settings of glibc's allocator, in place of the default ones."""
         self._scratch = tempfile.TemporaryDirectory()
         self.folder = Path(self._scratch.name)
         safetensors.numpy.save_file(weights, self.folder / "weights.safetensors")
         device = "cpu" if jax.default_backend() == "cpu" else "cuda"
-        script, allocator = Path(__file__).with_name("peers.py"), json.dumps(runtime.ALLOCATOR)
-        command = [python, "-u", str(script), str(self.folder), device, allocator]
+        command = [
+            python,
+            "-u",
+            str(Path(__file__).with_name("peers.py")),
+            str(self.folder),
+            device,
+        ]
+        environment = os.environ | ({"GLIBC_TUNABLES": _OUR_ALLOCATOR} if allocator else {})
         self._process: Any = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
         )
         print(runtime.describe_devices(), runtime.versions() | self._answer(), sep="\n")
 
@@ -92,6 +104,6 @@ def race(cases: Mapping[str, Case], repeats: int) -> dict[str, tuple[float, Any]
     times: dict[str, list[float]] = {name: [] for name in cases}
     for _ in range(repeats + 1):
         for name, case in cases.items():
-            time.sleep(0.1)  # the last runtime's threads stop spinning
+            time.sleep(0.05)  # the last runtime's threads stop spinning
             times[name].append(1000 * case()[0])
     return {name: (statistics.median(times[name][1:]), first[name]) for name in cases}

@@ -4,7 +4,6 @@ Each line of input asks for one call of a case. The answer is its time in second
 file of its result.
 """
 
-import ctypes
 import functools
 import json
 import os
@@ -21,7 +20,8 @@ import torch
 from torch_sfn import SFN
 
 FOLDER, DEVICE = Path(sys.argv[1]), sys.argv[2]
-THREADS = len(os.sched_getaffinity(0))
+sys.modules["openvino_telemetry"] = None
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 def network() -> SFN:
@@ -29,20 +29,19 @@ def network() -> SFN:
     return model.to(DEVICE, memory_format=torch.channels_last)
 
 
-def accelerated(function: Callable[..., Any]) -> Callable[..., Any]:
-    """On a GPU, compiled and in bfloat16."""
-    if DEVICE == "cpu":
-        return function
-    return torch.autocast(DEVICE, torch.bfloat16)(torch.compile(function))
+def accelerated(function: Callable[..., Any], precision: str) -> Callable[..., Any]:
+    """Under autocast if asked, and compiled on a GPU."""
+    function = function if DEVICE == "cpu" else torch.compile(function)
+    return torch.autocast(DEVICE, torch.bfloat16, precision == "bfloat16")(function)
 
 
 def planes(frames: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(frames).to(DEVICE).permute(0, 3, 1, 2).float()
 
 
-def pytorch(frames: np.ndarray) -> Callable[[], np.ndarray]:
+def pytorch(frames: np.ndarray, precision: str) -> Callable[[], np.ndarray]:
     model = network().eval()
-    labels = accelerated(lambda x: model(x).argmax(1).byte())
+    labels = accelerated(lambda x: model(x).argmax(1).byte(), precision)
     return torch.inference_mode()(lambda: labels(planes(frames)).cpu().numpy())
 
 
@@ -50,7 +49,6 @@ def onnx_runtime(frames: np.ndarray, file: str) -> Callable[[], np.ndarray]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = THREADS
     for axis, length in zip("nhw", frames.shape, strict=False):
         options.add_free_dimension_override_by_name(axis, length)
     session = onnxruntime.InferenceSession(FOLDER / file, options, ["CPUExecutionProvider"])
@@ -63,16 +61,15 @@ def openvino(frames: np.ndarray, file: str) -> Callable[[], np.ndarray]:
     core = openvino.Core()
     model = core.read_model(FOLDER / file)
     model.reshape(list(frames.shape))
-    settings = {"INFERENCE_NUM_THREADS": THREADS, "INFERENCE_PRECISION_HINT": "f32"}
-    compiled = core.compile_model(model, "CPU", settings | {"ENABLE_HYPER_THREADING": True})
+    compiled = core.compile_model(model, "CPU")  # which picks bfloat16 where the CPU has it
     return lambda: compiled(frames)[0]
 
 
-def training(frames: np.ndarray) -> Callable[[], np.ndarray]:
+def training(frames: np.ndarray, precision: str) -> Callable[[], np.ndarray]:
     model, labels = network().train(), np.load(FOLDER / "labels.npy")
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
     loss = accelerated(
-        lambda x, y: torch.nn.functional.cross_entropy(model(x), y, ignore_index=255)
+        lambda x, y: torch.nn.functional.cross_entropy(model(x), y, ignore_index=255), precision
     )
 
     def step() -> np.ndarray:
@@ -85,7 +82,7 @@ def training(frames: np.ndarray) -> Callable[[], np.ndarray]:
     return step
 
 
-@functools.lru_cache(9)
+@functools.lru_cache(16)
 def case(line: str) -> Callable[[], np.ndarray]:
     name, frames, *others = json.loads(line)
     makers: dict[str, Any] = {
@@ -95,9 +92,6 @@ def case(line: str) -> Callable[[], np.ndarray]:
 
 
 def main() -> None:
-    for setting in json.loads(sys.argv[3]):
-        ctypes.CDLL(None).mallopt(*setting)
-    torch.set_num_threads(THREADS)
     torch.backends.cudnn.benchmark = True
     names = {"torch", "onnxruntime", "openvino"}
     print(json.dumps({d.name: d.version for d in metadata.distributions() if d.name in names}))

@@ -34,10 +34,10 @@ def flax_batch_norm(x: Any, scale: Any, bias: Any, axis_name: str) -> tuple[Any,
 class Steps:
     """Training steps from one set of weights. Ours include the input pipeline."""
 
-    def __init__(self, data: str, batch: int, crop: int) -> None:
+    def __init__(self, data: str, batch: int, crop: int, precision: str) -> None:
         self.config = load_config("sfn:plain_loss", SETTINGS).settings
         self.data = read_training_data(self.config.data, [open_data(data).for_training()])
-        self.plan = Plan(max(crop, self.data.survey.median_height), crop, batch, 0)
+        self.plan = Plan(max(crop, self.data.survey.median_height), crop, batch, 0, (), precision)
         self.weights: Arrays = method_of(self.config).initial_weights(self.data.labels, self.plan)
         self.task = method_of(self.config).make_task(self.data, self.plan, {})
 
@@ -48,8 +48,8 @@ class Steps:
         def step() -> float:
             nonlocal state
             number, batch = next(batches)
-            state, loss, _ = trainer.step(state, batch, number, 1e-4)
-            return loss
+            state, outcome = trainer.step(state, batch, number, 1e-4)
+            return outcome.read()[0]
 
         return timed(step)
 
@@ -61,11 +61,11 @@ class Steps:
             layers.batch_norm = own
         return itertools.chain([first], iter(case, None)).__next__
 
-    def pytorch(self, peers: Peers) -> Case:
+    def pytorch(self, peers: Peers, precision: str) -> Case:
         """On the first batch, which is made beforehand."""
         samples = [*map(self.task.sample, range(self.plan.batch))]
         np.save(peers.folder / "labels.npy", [sample["label"] for sample in samples])
-        return peers.case("training", np.stack([sample["image"] for sample in samples]))
+        return peers.case("training", np.stack([sample["image"] for sample in samples]), precision)
 
 
 def report(cases: dict[str, Case], repeats: int, title: str) -> list[float]:
@@ -84,11 +84,17 @@ def main() -> None:
     arguments.add_argument("--data", default="generated")
     arguments.add_argument("--batch", type=int, default=4)
     arguments.add_argument("--crop", type=int, default=352)
+    arguments.add_argument("--flax", action="store_true", help="also time plain Flax")
     options = arguments.parse_args()
     runtime.keep_freed_memory()
-    steps = Steps(options.data, options.batch, options.crop)
-    with contextlib.closing(Peers(options.peers, steps.weights)) as peers:
-        cases = {"ours": steps.ours(), "plain Flax": steps.flax(), "PyTorch": steps.pytorch(peers)}
+    precisions = ["bfloat16"] * runtime.has_bfloat16() + ["float32"]
+    steps = Steps(options.data, options.batch, options.crop, precisions[0])
+    cases = {"ours": steps.ours()} | ({"plain Flax": steps.flax()} if options.flax else {})
+    with contextlib.ExitStack() as stack:
+        for allocator, remark in ((False, ""), (True, ", with our allocator settings")):
+            peers = Peers(options.peers, steps.weights, allocator)
+            stack.callback(peers.close)
+            cases |= {f"PyTorch {p}{remark}": steps.pytorch(peers, p) for p in precisions}
         report(cases, options.repeats, f"{options.batch} crops of {options.crop}")
 
 

@@ -49,7 +49,7 @@ def get_config() -> ConfigDict:
                 "batch": 0,  # frames, over all devices, hosts and accumulated parts
                 "accumulate": 1,
                 "freeze_batch_norm": False,
-                "precision": "auto",  # bfloat16 on accelerators, else float32
+                "precision": "auto",  # bfloat16 where the hardware has it, else float32
                 "checkpoint_every": 0,
                 "validations": 2,
             },

@@ -72,7 +72,7 @@ def get_config() -> ConfigDict:
                 "batch": 0,  # over all devices, hosts and accumulated parts
                 "accumulate": 1,
                 "freeze_batch_norm": False,
-                "precision": "auto",  # bfloat16 on accelerators, else float32
+                "precision": "auto",  # bfloat16 where the hardware has it, else float32
                 "checkpoint_every": 0,
                 "validations": 4,
             },
@@ -171,7 +171,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "optimizer.weight_decay": 0.05,
     },
     # Its second round, for --data camvid --data BDD, with the first as --init and --teacher.
-    "second_round": _WITH_BDD | {"train.steps": 3000, "augment.night_share": 0.15},
+    "second_round": _WITH_BDD | {"train.steps": 2200, "augment.night_share": 0.15},
     # What `streetseg adapt` trains with.
     "adapt": {
         "train.validations": 0,

@@ -82,7 +82,8 @@ def _add_model_options(parser: argparse.ArgumentParser, finds_rate: bool) -> Non
         )
 
     add("--trust", _TRUST, action="store_true")
-    add("--precision", "default: auto", choices=["auto", "float32", "bfloat16"])
+    add("--precision", "auto is the fastest here", choices=["auto", "float32", "bfloat16", "int8"])
+    add("--engine", "auto is the fastest here", choices=["auto", "jax", "onnxruntime", "openvino"])
     if not finds_rate:
         add(
             "--miss-rate",
@@ -113,6 +114,7 @@ def _add_host_options(parser: argparse.ArgumentParser) -> None:
     add("--coordinator", metavar="HOST:PORT", help="or: the address of process 0")
     add("--processes", type=int, metavar="N")
     add("--process-id", type=int, metavar="K")
+    add("--local-devices", type=names, metavar="LIST", help="this process's GPUs, such as 0,1")
 
 
 def _add_arguments(verb: str, parser: argparse.ArgumentParser) -> None:
@@ -186,6 +188,9 @@ def _add_arguments(verb: str, parser: argparse.ArgumentParser) -> None:
             add("--out", required=True, metavar="FILE", help="*.onnx, or any other name for native")
             add("--int8", action="store_true", help="quantise; needs --data")
             add("--half", action="store_true", help="store a native file's weights as float16")
+            add(
+                "--size", type=size, metavar="WxH", help="ONNX for this frame size, as for TensorRT"
+            )
             add("--allow-loss", action="store_true", help="write it even if it loses over a point")
         case "sweep":
             add("--sweep", required=True, dest="name", help="a name in the config's SWEEPS")
@@ -250,7 +255,8 @@ def _dispatch(verb: str, values: dict[str, Any]) -> None:
         from streetseg_jax.inference.options import Options
 
         values["options"] = Options(**options)
-    cluster = [values.pop(key, None) for key in ("coordinator", "processes", "process_id")]
+    keys = "coordinator", "processes", "process_id", "local_devices"
+    cluster = [values.pop(key, None) for key in keys]
     if values.pop("distributed", False) or any(value is not None for value in cluster):
         from streetseg_jax import hosts
 

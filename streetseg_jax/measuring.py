@@ -63,6 +63,7 @@ def measure(
         "method": method_of(model.card.config).describe(),
         "trained_on": model.card.data.name,
         "step": model.card.step,
+        "engine": model.engine,
         "data": dataset.name,
         "split": split,
         "labels": dataset.reasons,

@@ -60,7 +60,8 @@ def settle(run: RunDirectory, config: Config, start: Start, trust: bool) -> Sett
 
 
 def _validate(card: Card, assets: Arrays, dataset: Dataset, weights: Arrays) -> dict[str, float]:
-    model, val = make_predictor(StoredModel(card, weights, assets)), dataset.split("val")
+    options = Options(engine="jax")  # so that a resumed run scores the same on every machine
+    model, val = make_predictor(StoredModel(card, weights, assets), options), dataset.split("val")
     sample = val[:: -(-len(val) // _VALIDATION_FRAMES)]
     scores = tally_model(model, sample, mapping_for(model, dataset), brief=True).confusion
     return {"val_mean_iou": scores.mean_iou, "val_pixel_accuracy": scores.pixel_accuracy}
@@ -183,6 +184,7 @@ def train(
     trust: bool = False,
 ) -> Path:
     """Train and return the run directory. `overrides` maps dotted config keys to values."""
+    runtime.keep_freed_memory()
     sources = as_list(data) or ["generated"]
     loaded = load_config(config, overrides, generated=sources == ["generated"])
     run = RunDirectory(workdir or default_workdir(config, sources))

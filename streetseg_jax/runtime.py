@@ -2,6 +2,8 @@
 
 import contextlib
 import ctypes
+import functools
+import mmap
 import os
 import platform
 import shutil
@@ -14,7 +16,8 @@ from pathlib import Path
 
 from streetseg_jax.errors import UserError
 
-ALLOCATOR = (-4, 0), (-1, -1), (-8, 1)  # M_MMAP_MAX, M_TRIM_THRESHOLD and M_ARENA_MAX, with values
+_MMAP_MAX, _TRIM_THRESHOLD, _ARENA_MAX = -4, -1, -8  # glibc's numbers for these settings
+_RESERVED = 2**32  # bytes of address space. Only what is used takes memory.
 _VECTOR_FLAGS = "avx512_bf16", "avx512_vnni", "avx512f", "avx2"
 _computing: list[int] = []  # the process in which a model was first opened
 
@@ -40,15 +43,23 @@ def silence_dependencies() -> None:
         os.environ.setdefault(name, value)
 
 
+@functools.cache
 def keep_freed_memory() -> None:
-    """Make glibc reuse large buffers, which XLA would otherwise page in afresh on every call.
+    """Make glibc reuse XLA's large buffers, on huge pages, instead of paging in new ones.
 
-    This affects the whole process, so the command line calls it and an import does not. Call it
-    before JAX starts its threads.
+    This affects the whole process, so an import never calls it: only work on a model does, before
+    JAX starts its threads. STREETSEG_KEEP_MEMORY=0 turns it off.
     """
-    if platform.libc_ver()[0] == "glibc":
-        for setting in ALLOCATOR:
-            ctypes.CDLL(None).mallopt(*setting)
+    if platform.libc_ver()[0] != "glibc" or os.environ.get("STREETSEG_KEEP_MEMORY") == "0":
+        return
+    libc = ctypes.CDLL(None)
+    for setting in ((_MMAP_MAX, 0), (_TRIM_THRESHOLD, -1), (_ARENA_MAX, 1)):
+        libc.mallopt(*setting)
+    # A freed block stays in the heap with its advice, and later buffers are cut from it.
+    libc.valloc.restype, size = ctypes.c_void_p, ctypes.c_size_t(_RESERVED)
+    if hasattr(mmap, "MADV_HUGEPAGE") and (block := ctypes.c_void_p(libc.valloc(size))):
+        libc.madvise(block, size, mmap.MADV_HUGEPAGE)
+        libc.free(block)
 
 
 def cache_dir(name: str) -> Path:
@@ -117,6 +128,7 @@ def peak_memory_mb() -> float | None:
     return peak / (2**20 if sys.platform == "darwin" else 2**10)
 
 
+@functools.cache
 def _cpu_field(name: str) -> str:
     info = Path("/proc/cpuinfo")
     for line in info.read_text().splitlines() if info.exists() else []:
@@ -126,11 +138,20 @@ def _cpu_field(name: str) -> str:
     return ""
 
 
-def has_bfloat16() -> bool:
-    """Whether matrix products are faster in bfloat16 here."""
+def on_accelerator() -> bool:
     import jax
 
-    return jax.default_backend() != "cpu" or "avx512_bf16" in _cpu_field("flags").split()
+    return jax.default_backend() != "cpu"
+
+
+def has_bfloat16() -> bool:
+    """Whether matrix products are faster in bfloat16 here."""
+    return on_accelerator() or "avx512_bf16" in _cpu_field("flags").split()
+
+
+def frames_in_flight() -> int:
+    """Threads that label frames: enough to overlap host work, and to fill a device's batches."""
+    return 16 if on_accelerator() else 2 + cores() // 8
 
 
 def cpu_name() -> str:

@@ -22,6 +22,7 @@ TINY_SFN = {
     "data.crop": 48,
     "train.batch": 4,
     "train.steps": 12,
+    "train.precision": "float32",
     "train.validations": 0,
 }
 TINY_SCNN = {

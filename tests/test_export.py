@@ -3,11 +3,13 @@
 import json
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
 import streetseg_jax
 from streetseg_jax.commands.export import export
+from streetseg_jax.inference.openvino_runtime import openvino_core
 from streetseg_jax.inference.options import Options
 from streetseg_jax.storage import native
 from tests.helpers import assert_close, scene, streetseg
@@ -96,3 +98,36 @@ def test_onnx_at_another_height(sfn_run, tmp_path):
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx", providers=["CPUExecutionProvider"])
     expected = streetseg_jax.load(sfn_run, height=203).predict(FRAMES)
     assert (session.run(["labels"], {"image": FRAMES})[0] == expected).mean() > 0.99
+
+
+# Of the operators that TensorRT's ONNX parser documents.
+TENSORRT = set(
+    "Add And ArgMax AveragePool BatchNormalization Cast Clip Concat Conv DequantizeLinear Div "
+    "Floor Gather GreaterOrEqual Identity Less LRN MatMul MaxPool Min Mul QuantizeLinear Range "
+    "ReduceMax ReduceSum Relu Resize Shape Slice Sub Transpose Unsqueeze".split()
+)
+
+
+@pytest.mark.parametrize(("int8", "equal"), [(False, 0.998), (True, 0.96)])
+def test_a_fixed_size_file_suits_tensorrt_and_openvino(sfn_run, scenes, tmp_path, int8, equal):
+    path, options = tmp_path / "m.onnx", Options(bias=2)
+    export(path, sfn_run, scenes, int8, allow_loss=True, options=options, size=(131, 97))
+    where = "--model", path, "--data", scenes, "--split", "test"
+    assert streetseg("calibrate", *where, "--miss-rate", 0.3) == 0  # which writes it again
+    graph = onnx.shape_inference.infer_shapes(onnx.load(path)).graph
+    assert {node.op_type for node in graph.node} <= TENSORRT
+    assert "antialias" not in {a.name for node in graph.node for a in node.attribute}
+    types = {value.type.tensor_type.elem_type for value in graph.value_info}
+    assert onnx.TensorProto.UINT8 not in types | {t.data_type for t in graph.initializer}
+    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    zeros = [constants[node.input[2]] for node in graph.node if "uantize" in node.op_type]
+    assert bool(zeros) == int8 and all(z.dtype == np.int8 and not z.any() for z in zeros)
+
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    assert session.get_inputs()[0].shape == [1, 97, 131, 3]
+    labels = session.run(["labels"], {"image": FRAMES[:1]})[0]
+    compiled = openvino_core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    assert (compiled(FRAMES[:1])["labels"] == labels).mean() > equal
+    model = streetseg_jax.load(path)
+    assert (model.predict(FRAMES[0]) == labels[0]).mean() > equal
+    assert model.predict(scene(0).image).shape == (48, 64)

@@ -8,6 +8,7 @@ from jax import lax
 from streetseg_jax.kernels import pooling, winograd
 from streetseg_jax.kernels.convolution import choose_tile, convolution
 from streetseg_jax.kernels.normalization import batch_norm
+from streetseg_jax.kernels.products import in_bfloat16
 from tests.helpers import assert_close
 
 WINOGRAD_TOLERANCE = 1e-3  # a 7x7 kernel on tiles of 6 errs by 4e-4 of the range
@@ -123,3 +124,18 @@ def test_batch_norm_equals_its_definition():
 
     inputs = normal(3, 5, 4, 6) + 1, normal(6), normal(6, seed=1)
     assert_same_function(lambda *a: batch_norm(*a, None)[0], reference, *inputs)
+
+
+@pytest.mark.parametrize(("side", "stride"), [(3, 1), (7, 1), (3, 2)])
+def test_products_in_bfloat16_stay_close(side, stride):
+    def halved(x, kernel):
+        return convolution(x, kernel, stride)
+
+    def total(*inputs):
+        return halved(*inputs).sum()
+
+    inputs = normal(2, 40, 40, 128), normal(side, side, 128, 128)
+    with in_bfloat16():
+        assert ("bf16" in jax.jit(jax.grad(total)).lower(*inputs).as_text()) == (side == 3)
+        assert_same_function(halved, lambda *x: lax_conv(*x, stride), *inputs, tolerance=0.03)
+    assert "bf16" not in jax.jit(jax.grad(total)).lower(*inputs).as_text()

@@ -12,6 +12,7 @@ from streetseg_jax.export import onnx_graph, quantization
 from streetseg_jax.inference.executor import GraphExecutor
 from streetseg_jax.inference.folding import fold
 from streetseg_jax.inference.onnx_runtime import OnnxNetwork
+from streetseg_jax.inference.openvino_runtime import OpenVinoNetwork
 from streetseg_jax.methods.networks import make_network
 from streetseg_jax.models import ops, variables
 from streetseg_jax.models.alexnet import AlexNet
@@ -83,6 +84,9 @@ def test_every_form_of_a_network_equals_its_module_on_xlas_operations(
     assert float_form(FRAME[:1, :1]).shape == (1, 1, 11)
     quantized = quantization.int8_network(plain, quantization.measure_ranges(plain, [FRAME]))
     assert_close(OnnxNetwork(quantized.SerializeToString())(FRAME), expected, 0.15)
+    for canvas in ((45, 70), (64, 96)):
+        network = OpenVinoNetwork(exported.SerializeToString(), "float32")
+        assert_close(network(FRAME, canvas), expected, 1e-3)
 
 
 def test_doubling_keeps_a_map_in_place_at_odd_sizes():

@@ -236,15 +236,16 @@ def test_fine_tuning_takes_the_sources_network(sfn_copy, scenes, tmp_path, refus
     assert "Resuming from step 12" in capsys.readouterr().out
 
 
-def test_the_default_optimizer_learns_in_bfloat16_with_xlas_convolutions(scenes, tmp_path):
+def test_the_default_optimizer_learns_in_bfloat16(scenes, tmp_path):
     changes = {"train__precision": "bfloat16", "optimizer__kind": "muon", "model__width": 32}
     changes |= {"model__block": "early_merge", "train__steps": 48}
     assert streetseg(*command(scenes, tmp_path, **changes)) == 0
     losses = [loss for _, loss in metric_rows(tmp_path)]
     assert losses[-1] < 0.8 * losses[0]
     stored, rgb = read_model(tmp_path), scene(0).image
+    assert stored.card.plan.precision == "bfloat16"
     graph = method_of(stored.card.config).record_graph(stored)
-    assert_close(GraphExecutor(graph, jax.numpy.bfloat16)(rgb), GraphExecutor(graph)(rgb), 0.05)
+    assert_close(GraphExecutor(graph, "bfloat16")(rgb), GraphExecutor(graph)(rgb), 0.05)
 
 
 def test_more_training_drops_the_calibration(sfn_copy, scenes):

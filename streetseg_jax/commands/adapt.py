@@ -12,6 +12,7 @@ from streetseg_jax.files import OutputFolder, PathLike, json_bytes
 from streetseg_jax.inference.options import Options
 from streetseg_jax.loading import load_model, make_predictor
 from streetseg_jax.progress import text_table
+from streetseg_jax.runtime import keep_freed_memory
 from streetseg_jax.storage.card import Start
 from streetseg_jax.storage.run_directory import RunDirectory
 from streetseg_jax.teaching import agreement
@@ -33,6 +34,7 @@ def adapt(
     trust: bool = False,
 ) -> Path:
     """Train a copy of `model` on the teacher's labels, and return the run directory."""
+    keep_freed_memory()
     began, found = time.perf_counter(), find_footage(footage)
     run, store, options = RunDirectory(workdir), FrameStore(Path(workdir)), Options(trust=trust)
     model, teacher = str(model or "bundled"), str(teacher or "accurate")
@@ -79,6 +81,7 @@ def adapt(
     print(
         text_table(agreement.HEADER, agreement.as_rows(scores)),
         agreement.NOTE,
+        f"Engines: {', '.join(f'{own.engine} {name}' for name, own in models.items())}",
         f"Report: {report}",
         sep="\n",
     )

@@ -37,13 +37,21 @@ def latency(function: Callable[[], Any], repeats: int) -> dict[str, float]:
     return {"median": float(np.median(times[2:])), "p95": float(np.percentile(times[2:], 95))}
 
 
-def _start_up(model: Path, photo: bytes, trust: bool) -> float:
+def _start_up(model: Path, photo: bytes, options: Options) -> float:
     """Seconds for a whole `predict` of one image in a new process, once its program is cached."""
     with tempfile.TemporaryDirectory() as folder:
         image = Path(folder, "frame.jpg")
         image.write_bytes(photo)
+        flags = "--precision", options.precision, "--engine", options.engine
         command, environment = runtime.own_command(
-            "predict", image, "--model", model, "--out", folder, *["--trust"] * trust
+            "predict",
+            image,
+            "--model",
+            model,
+            "--out",
+            folder,
+            *flags,
+            *["--trust"] * options.trust,
         )
         for _ in range(2):
             start = time.perf_counter()
@@ -51,7 +59,7 @@ def _start_up(model: Path, photo: bytes, trust: bool) -> float:
                 command, env=environment, capture_output=True, text=True, check=False
             )
             if done.returncode:
-                raise UserError(f"`streetseg predict` failed: {done.stderr}")
+                raise UserError(done.stderr.strip().removeprefix("Error: "))
         return time.perf_counter() - start
 
 
@@ -62,7 +70,7 @@ def _stages(model: Predictor, rgb: np.ndarray, photo: bytes) -> dict[str, Callab
         )
 
     split = getattr(model.scorer, "stages", None)
-    stages = split(rgb) if split else {"network": lambda: model.scorer(rgb)}
+    stages = split(rgb) if split else {"network": lambda: model.logits(rgb)}
     return stages | {"array to labels": lambda: model.predict(rgb), "JPEG to PNG": file_to_file}
 
 
@@ -79,6 +87,9 @@ def benchmark(
     check_size(height, width, "--size")
     if min(batch, repeats, width) < 1:
         raise UserError("--size, --batch and --repeats must be positive.")
+    rgb = generate_scene(0, height, width).image
+    photo = encode(rgb, "JPEG")
+    start_up = _start_up(locate(model), photo, options)  # while this process holds no accelerator
     stored = read_trusted(model, options)
     method, calibration = method_of(stored.card.config), stored.card.calibration
     if (
@@ -88,11 +99,6 @@ def benchmark(
         options = dataclasses.replace(options, calibrated=False, bias=bias)
     if method.own_options(stored.card.plan).height:
         options = dataclasses.replace(options, height=options.height or height)
-    rgb = generate_scene(0, height, width).image
-    photo = encode(rgb, "JPEG")
-    start_up = _start_up(
-        locate(model), photo, options.trust
-    )  # first, while this process holds no accelerator
     predictor = make_predictor(stored, options)
     times = {
         name: latency(stage, repeats) for name, stage in _stages(predictor, rgb, photo).items()
@@ -105,6 +111,7 @@ def benchmark(
     )
     result: dict[str, Any] = {
         "model": method.describe(),
+        "engine": predictor.engine,
         "frame": f"{width}x{height}",
         "network_size": f"{inner[1]}x{inner[0]}",
         "latency_ms": times,
@@ -117,6 +124,7 @@ def benchmark(
     rows = [[name, f"{t['median']:.1f}", f"{t['p95']:.1f}"] for name, t in times.items()]
     lines = [
         f"{result['model']}; frames of {result['frame']}, network at {result['network_size']}",
+        f"Engine: {predictor.engine}",
         text_table(["ms", "median", "95th percentile"], rows),
         f"Throughput in batches of {batch}: {result['frames_per_second']:.2f} frames a second",
         f"`streetseg predict` on one image, start-up included: {start_up:.2f} s",

@@ -17,7 +17,7 @@ from streetseg_jax.evaluation.tally import Tally, tally_frame
 from streetseg_jax.files import PathLike
 from streetseg_jax.inference.options import Options
 from streetseg_jax.inference.predictor import Predictor
-from streetseg_jax.loading import read_trusted
+from streetseg_jax.loading import make_predictor, read_trusted
 from streetseg_jax.measuring import data_for, default_split, predictor_for
 from streetseg_jax.progress import passing, text_table
 from streetseg_jax.recall import calibration as conformal
@@ -88,9 +88,24 @@ def _cost(
     return text_table(header, rows)
 
 
+def _in_each_precision(model: Predictor) -> list[Predictor]:
+    """In its plainest precision, and then in each coarser engine that it might run in here."""
+    options, engines = model.options, model.choice.engines
+    coarse = [engine for engine in engines if engine.precision != "float32"]
+    variants = [dataclasses.replace(options, engine=e.name, precision=e.precision) for e in coarse]
+    if not coarse:
+        return [model]
+    is_file = model.stored.onnx is not None
+    plainest = options.plainest(is_file)
+    if is_file and coarse[0].precision == "int8":
+        variants = [variant for variant in variants if variant.engine != plainest.engine]
+    return [make_predictor(model.stored, variant) for variant in (plainest, *variants)]
+
+
 def _find(
     model: Predictor, dataset: Dataset, split: str, miss_rate: float, plain: bool
 ) -> tuple[Calibration, str]:
+    model, *coarser = _in_each_precision(model)
     if not model.labels.protected:
         raise UserError(
             f"Name the classes with --protect. The model has: {', '.join(model.class_names)}."
@@ -110,7 +125,8 @@ def _find(
             if plain or not objects
             else [conformal.harder_copy(image, model.options.height or 256)]
         )
-        logits = [model.logits(view) for view in (image, *copies)]
+        runners = [model, *coarser] if objects else [model]
+        logits = [runner.logits(view) for runner in runners for view in (image, *copies)]
         margins = [model.candidates(own, image.shape).margin for own in logits]
         return logits[0], [[region.critical_bias(m) for region in objects] for m in margins]
 
@@ -140,6 +156,7 @@ def _find(
         step=model.card.step,
         options=model.options.scoring(),
         curve=conformal.curve(views),
+        engines=tuple(runner.engine for runner in coarser),
     )
     return calibration, _cost(model, kept, mapping, bias)
 
@@ -185,10 +202,11 @@ def calibrate(
         found = dataclasses.replace(found, on_request=on_request)
         saving.store_calibration(path, found)
     allowance = "" if plain else " It also meets the target on darker, blurred copies of them."
+    others = f" It also holds in {', '.join(found.engines)}." if found.engines else ""
     print(
         f"Stored a bias of {found.bias:+.2f} on {', '.join(found.protected)} in {path}"
         f"{', for when --miss-rate is given' * on_request}.\n"
         f"It misses {found.measured_miss_rate:.1%} on the frames of {found.data}, for a target of "
-        f"{miss_rate:.1%}.{allowance}\n{cost}\n{_ASSUMPTION}"
+        f"{miss_rate:.1%}.{allowance}{others}\n{cost}\n{_ASSUMPTION}"
     )
     return found

@@ -7,18 +7,21 @@ from typing import Any
 import numpy as np
 
 from streetseg_jax import saving
+from streetseg_jax.arrays import Arrays
 from streetseg_jax.data.dataset import Dataset, Split
 from streetseg_jax.data.generated import generate_scene
-from streetseg_jax.data.media.images import resize_image
+from streetseg_jax.data.media.images import check_size, resize_image
 from streetseg_jax.data.sources import DataArgument
 from streetseg_jax.errors import UserError
 from streetseg_jax.evaluation.metrics import percent, summarize
 from streetseg_jax.evaluation.scoring import mapping_for
 from streetseg_jax.evaluation.tally import Tally, tally_frame
 from streetseg_jax.files import PathLike, replacing
+from streetseg_jax.inference.engines import is_installed
 from streetseg_jax.inference.frames import working_size
 from streetseg_jax.inference.options import Options, chosen
 from streetseg_jax.inference.predictor import Predictor
+from streetseg_jax.inference.recorded import ranges_key
 from streetseg_jax.loading import load_model, make_predictor, read_trusted
 from streetseg_jax.measuring import data_for
 from streetseg_jax.methods import method_of
@@ -76,25 +79,34 @@ def _card_with_options(model: Predictor) -> Card:
     )
 
 
-def _onnx_network(model: Predictor, range_frames: Split | None) -> bytes:
-    from streetseg_jax.export import onnx_graph, quantization
+def _is_recorded(model: StoredModel) -> bool:
+    try:
+        return bool(method_of(model.card.config).record_graph(model))
+    except UserError:
+        return False
 
-    if model.stored.onnx is not None:
-        return model.stored.onnx
-    method = method_of(model.card.config)
-    graph = method.record_graph(model.stored)
-    if range_frames is None:
-        return onnx_graph.float_network(graph)[0].SerializeToString()
-    images = (
-        entry.load().image for entry in range_frames[:: -(-len(range_frames) // _RANGE_FRAMES)]
-    )
-    height = model.options.height or 0
+
+def _with_ranges(model: Predictor, split: Split) -> Arrays:
+    """The model's assets, with what computing in int8 needs."""
+    from streetseg_jax.export.quantization import measure_ranges
+
+    method, height = method_of(model.card.config), model.options.height or 0
+    images = (entry.load().image for entry in split[:: -(-len(split) // _RANGE_FRAMES)])
     frames = (
         resize_image(rgb, *working_size(rgb.shape, height, method.size_multiple)) for rgb in images
     )
-    return quantization.int8_network(
-        graph, quantization.measure_ranges(graph, frames)
-    ).SerializeToString()
+    graph = method.record_graph(model.stored)
+    return model.stored.assets | {ranges_key(graph): measure_ranges(graph, frames)}
+
+
+def _onnx_network(model: StoredModel, int8: bool) -> bytes:
+    from streetseg_jax.export import onnx_graph, quantization
+
+    graph = method_of(model.card.config).record_graph(model)
+    if not int8:
+        return onnx_graph.float_network(graph)[0].SerializeToString()
+    quantise = quantization.symmetric_network if model.onnx_size else quantization.int8_network
+    return quantise(graph, model.assets[ranges_key(graph)]).SerializeToString()
 
 
 def _check_scores(model: Predictor, path: Path, copy: Predictor, precision: str) -> None:
@@ -103,7 +115,7 @@ def _check_scores(model: Predictor, path: Path, copy: Predictor, precision: str)
     if precision in _TOLERANCE:
         # A superpixel model's labels can jump at a tie in its MRF, so its network is compared.
         plain = [
-            make_predictor(m.stored, Options(mrf_lambda=0, calibrated=False))
+            make_predictor(m.stored, Options(mrf_lambda=0, calibrated=False, precision="float32"))
             if m.options.mrf_lambda
             else m
             for m in (model, copy)
@@ -120,7 +132,8 @@ def _check_scores(model: Predictor, path: Path, copy: Predictor, precision: str)
 
         # At the working size, since Pillow and ONNX round differently when they scale a frame.
         multiple = method_of(copy.card.config).size_multiple
-        rgb = generate_scene(0, *working_size(rgb.shape, copy.options.height or 0, multiple)).image
+        size = working_size(rgb.shape, copy.options.height or 0, multiple)
+        rgb = generate_scene(0, *(copy.stored.onnx_size or size)).image
         labels = open_session(path.read_bytes()).run(["labels"], {"image": rgb[None]})[0][0]
         if (changed := np.mean(labels != copy.predict(rgb))) > (
             0.05 if precision == "int8" else 0.01
@@ -168,16 +181,24 @@ def export(
     allow_loss: bool = False,
     options: Options | None = None,
     overwrite: bool = False,
+    size: tuple[int, int] | None = None,
 ) -> dict[str, Any]:
-    """Write the file. With `data`, return the scores on val as [before, after]."""
+    """Write the file, for frames of `size` (width, height) alone if that is given.
+
+    With `data`, return the scores on val as [before, after].
+    """
     out, precision = Path(out), "int8" if int8 else "float16" if half else "float32"
     if int8 and data is None:
         raise UserError("--int8 needs --data, to set its ranges and to check what it loses.")
     if half and (int8 or is_onnx(out)):
         raise UserError("--half is for a native file, and not together with --int8.")
+    if size and not is_onnx(out):
+        raise UserError("--size is for an ONNX file. A native one takes frames of any size.")
+    if size:
+        check_size(*(max(0, n) for n in size[::-1]), "--size")
     asked = options or Options()
-    exact = dataclasses.replace(asked, precision="float32")  # as the file will be checked
-    stored = read_trusted(model, exact)
+    stored = read_trusted(model, asked)
+    exact = asked.plainest(stored.onnx is not None)
     earlier = _check_target(out, locate(model), stored.card, overwrite)
     source = make_predictor(stored, exact)
     card = _card_with_options(source)
@@ -193,18 +214,29 @@ def export(
             )
         print(f"Keeping the calibration that {out} has.")
         card = dataclasses.replace(card, calibration=earlier.calibration)
-    if stored.onnx is not None and (int8 or not is_onnx(out)):
+    if stored.onnx is not None and (int8 or size or not is_onnx(out)):
         raise UserError(f"{model} is an ONNX file. Export from the run directory or a native file.")
     dataset = data_for(card, data) if data is not None else None
+    can_round = is_onnx(out) or (is_installed("onnxruntime") and _is_recorded(stored))
+    if dataset and int8 and can_round:
+        stored = dataclasses.replace(stored, assets=_with_ranges(source, dataset.split("train")))
+    if int8 and card.calibration:  # the weights change, so nothing is known of coarser engines
+        card = dataclasses.replace(
+            card, calibration=dataclasses.replace(card.calibration, engines=())
+        )
     if is_onnx(out):
-        network = _onnx_network(source, dataset.split("train") if dataset and int8 else None)
-        content = saving.onnx_bytes(StoredModel(card, {}, stored.assets, network))
+        stored = dataclasses.replace(stored, onnx_size=size[::-1] if size else stored.onnx_size)
+        network = stored.onnx or _onnx_network(stored, int8)
+        content = saving.onnx_bytes(dataclasses.replace(stored, card=card, onnx=network))
     else:
         content = native.to_bytes(card, native.shrink(stored.weights, precision), stored.assets)
     with replacing(out) as temporary:
         temporary.write_bytes(content)
-        copy = load_model(temporary, Options(trust=asked.trust, precision="float32"))
+        opening = Options(trust=asked.trust)
+        copy = load_model(temporary, opening.plainest(is_onnx(out)))
         _check_scores(source, temporary, copy, precision)
+        if int8 and can_round and not is_onnx(out) and not copy.options.calibrated:
+            copy = load_model(temporary, dataclasses.replace(opening, precision="int8"))
         result = _check_accuracy(source, copy, dataset, allow_loss) if dataset else {}
     print(f"Wrote {out} ({len(content) / 1e6:.1f} MB)")
     return result

@@ -22,6 +22,7 @@ from streetseg_jax.inference.predictor import Predictor
 from streetseg_jax.inference.results import Result
 from streetseg_jax.loading import load_model
 from streetseg_jax.progress import progress
+from streetseg_jax.runtime import cores, frames_in_flight
 from streetseg_jax.threads import ahead
 
 
@@ -130,7 +131,9 @@ def predict(
         folder.drop_outdated(notes)
         return True
 
-    done = sum(progress(ahead(attempt, photos), "Images", len(photos), "image", len(photos) < 2))
+    attempts = ahead(attempt, photos, max(frames_in_flight(), min(cores(), 16)))
+    done = sum(progress(attempts, "Images", len(photos), "image", len(photos) < 2))
     if done := done + sum(map(attempt, videos)):
         print(f"Labelled {done} of {len(footage.inputs)} file(s) into {folder.root}")
+        print(f"Engine: {predictor.engine}")
     footage.report()

@@ -19,6 +19,7 @@ from streetseg_jax.inference.options import Options
 from streetseg_jax.inference.streaming import check_every
 from streetseg_jax.loading import load_model
 from streetseg_jax.progress import progress
+from streetseg_jax.runtime import frames_in_flight
 from streetseg_jax.teaching.picking import Candidate, Pool, doubt
 from streetseg_jax.threads import ahead
 
@@ -90,7 +91,7 @@ def prelabel(
     )
     total = None if any(item.is_video for item in found.inputs) else len(found.inputs)
     for candidate in progress(
-        ahead(judge, _changing(frames), workers=2), "Looking", total, "frame"
+        ahead(judge, _changing(frames), frames_in_flight()), "Looking", total, "frame"
     ):
         pool.offer(candidate)
     if picked := pool.best():
@@ -111,6 +112,7 @@ def prelabel(
         fewer = " The footage has no more that differ." if len(picked) < count else ""
         print(
             f"Wrote {len(picked)} model-labelled frame(s) into {folder.root}.{fewer}\n"
+            f"Engine: {predictor.engine}\n"
             "Correct them, then give that folder or your tool's export to `train --data`."
         )
     found.report()

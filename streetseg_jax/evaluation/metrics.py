@@ -123,6 +123,7 @@ def headline(metrics: Mapping[str, Any]) -> str:
     )
     scores = scores if metrics["confusion"] else "boxes give no mIoU"
     lines = [f"{protocol['data']} {protocol['split']}, {protocol['frames']} frames: {scores}"]
+    lines[0] += f" ({protocol['engine']})" if "engine" in protocol else ""
     if people and people["objects"]:
         lines.append(
             f"{', '.join(people['classes'])}: missed {people['missed']} of {people['objects']} "

@@ -8,6 +8,7 @@ from streetseg_jax.data.dataset import Dataset, Split, pixel_digest
 from streetseg_jax.data.mapping import ClassMapping
 from streetseg_jax.evaluation.tally import Tally, tally_frame
 from streetseg_jax.inference.predictor import Predictor
+from streetseg_jax.runtime import cores, frames_in_flight
 from streetseg_jax.threads import ahead
 
 
@@ -19,7 +20,11 @@ def mapping_for(model: Predictor, dataset: Dataset) -> ClassMapping:
 def tally_split(count: Callable[[int], Tally], frames: int, quiet: bool = False) -> Tally:
     """The sum over all frames. Each host counts its share, so each frame counts once."""
     mine = hosts.my_share(range(frames))
-    total = Tally.total(ahead(count, mine), len(mine), quiet or not hosts.is_writer())
+    total = Tally.total(
+        ahead(count, mine, max(frames_in_flight(), min(cores(), 16))),
+        len(mine),
+        quiet or not hosts.is_writer(),
+    )
     if not hosts.are_several():
         return total
     merged = Tally(gallery=total.gallery)
@@ -39,7 +44,7 @@ def tally_model(
 
     def count(index: int) -> Tally:
         example = split[index].load()
-        logits, size = model.logits(example.image), example.label.shape
+        logits, size = model.scores(example.image), example.label.shape
         curves = {spread: model.candidates(logits, size, spread) for spread in spreads}
         digest = pixel_digest(example.image)
         seen = digest in trained_on, digest in calibrated_on

@@ -10,8 +10,18 @@ import numpy as np
 import safetensors.numpy
 
 from streetseg_jax.errors import UserError
-from streetseg_jax.export.onnx_graph import FLOAT, FRAME, NETWORK, SCORES, UINT8, Builder, onnx
-from streetseg_jax.inference.frames import MAX_ASPECT
+from streetseg_jax.export.onnx_graph import (
+    FLOAT,
+    FRAME,
+    NETWORK,
+    PLANES,
+    SCORES,
+    UINT8,
+    Builder,
+    onnx,
+    to_planes,
+)
+from streetseg_jax.inference.frames import MAX_ASPECT, working_size
 from streetseg_jax.inference.onnx_runtime import OnnxNetwork
 from streetseg_jax.recall import rules
 from streetseg_jax.storage.card import Card, StoredModel
@@ -44,6 +54,23 @@ def _scale(add: Builder, height: int, multiple: float) -> str:
     return size
 
 
+def _scale_fixed(add: Builder, size: tuple[int, int], rule: Rule) -> str:
+    """As `_scale`, with no bytes inside and no `antialias`: each axis is a sum over its taps."""
+    planes = add("Transpose", add("Cast", "image", to=FLOAT), perm=[0, 3, 1, 2])
+    working = working_size(size, rule.height, rule.multiple)
+    for axis in (3, 2):
+        old, new = size[axis - 2], working[axis - 2]
+        if old != new:
+            centres, reach = (np.arange(new) + 0.5) * old / new - 0.5, max(old / new, 1)
+            taps = np.ceil(centres - reach).astype(int) + np.arange(int(2 * reach) + 1)[:, None]
+            weights = (1 - np.abs(taps - centres) / reach).clip(0) * (taps >= 0) * (taps < old)
+            weights = (weights / weights.sum(0)).reshape(*taps.shape, *[1] * (3 - axis))
+            terms = add("Mul", add("Gather", planes, taps.clip(0, old - 1), axis=axis), weights)
+            planes = add("Floor", add("Add", add("ReduceSum", terms, [axis], keepdims=0), 0.5))
+    add("Identity", planes, output=PLANES)
+    return add.constant(size)
+
+
 def _bias(add: Builder, logits: str, rule: Rule, classes: int, rows: int) -> str:
     """As `rules.hold_back`, and then the bias."""
     is_protected = np.isin(np.arange(classes), rule.protected)
@@ -74,8 +101,11 @@ def to_bytes(model: StoredModel, rule: Rule) -> bytes:
         onnx.load_model_from_string(model.onnx).graph,
         Builder("rule/"),
     )
-    size, logits = _scale(add, rule.height, float(rule.multiple)), SCORES
-    add.nodes += network.node
+    fixed, logits = model.onnx_size, SCORES
+    size = (
+        _scale_fixed(add, fixed, rule) if fixed else _scale(add, rule.height, 1.0 * rule.multiple)
+    )
+    add.nodes += network.node[2 if fixed else 0 :]  # the first two make the planes
     add.constants += network.initializer
     if rule.likelihood_bias is not None:
         planes = add.constant(rule.likelihood_bias.transpose(2, 0, 1)[None])
@@ -84,18 +114,13 @@ def to_bytes(model: StoredModel, rule: Rule) -> bytes:
     if rule.bias is not None:
         rows = len(OnnxNetwork(model.onnx)(np.zeros((rule.height, 32, 3), np.uint8)))
         logits = _bias(add, logits, rule, len(labels), rows)
-    add(
-        "Cast",
-        add("ArgMax", add.resize(logits, size), axis=1, keepdims=0),
-        to=UINT8,
-        output="labels",
-    )
+    best = add("ArgMax", add.resize(logits, size), axis=1, keepdims=0)
+    # TensorRT makes bytes only from floats.
+    add("Cast", add("Cast", best, to=FLOAT) if fixed else best, to=UINT8, output="labels")
+    shape = [1, *fixed] if fixed else ["batch", "height", "width"]
     whole = add.model(
-        [("image", UINT8, ["batch", "height", "width", 3])],
-        [
-            ("labels", UINT8, ["batch", "height", "width"]),
-            ("logits", FLOAT, ["batch", len(labels), "rows", "columns"]),
-        ],
+        [("image", UINT8, [*shape, 3])],
+        [("labels", UINT8, shape), ("logits", FLOAT, [shape[0], len(labels), "rows", "columns"])],
     )
     metadata = {
         "classes": json.dumps(labels.names),
@@ -119,8 +144,12 @@ def read(path: Path) -> StoredModel:
     except (DecodeError, KeyError, ValueError, safetensors.SafetensorError) as error:
         raise UserError(f"{path} is not a streetseg model, or is damaged: {error!r}") from error
     add = Builder(NETWORK)
-    add.nodes = [node for node in whole.graph.node if node.name.startswith(NETWORK)]
+    _, height, width, _ = (d.dim_value for d in whole.graph.input[0].type.tensor_type.shape.dim)
+    if height:
+        to_planes(add)
+    add.nodes += [node for node in whole.graph.node if node.name.startswith(NETWORK)]
     add.constants = [
         tensor for tensor in whole.graph.initializer if tensor.name.startswith(NETWORK)
     ]
-    return StoredModel(Card.from_json(fields, path), {}, assets, add.network().SerializeToString())
+    network, size = add.network().SerializeToString(), (height, width) if height else None
+    return StoredModel(Card.from_json(fields, path), {}, assets, network, size)

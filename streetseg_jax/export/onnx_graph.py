@@ -1,5 +1,6 @@
 """A recorded graph as an ONNX network with free batch, height and width."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ onnx = require("onnx", "onnx", "An ONNX file")
 
 NETWORK = "network/"  # the prefix of the network's nodes and constants, within a whole file
 FRAME, SCORES = "frame", "scores"  # uint8[N,H,W,3] at the working size, and float32[N,classes,h,w]
+PLANES = "planes"  # the frame as float32[N,3,H,W]
 FLOAT, UINT8, INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.UINT8, onnx.TensorProto.INT64
 
 
@@ -135,11 +137,22 @@ def emit(add: Builder, node: Node, inputs: list[str]) -> str:
     return add("Add", *inputs)
 
 
-def float_network(output: Node) -> tuple[Any, dict[Node, str]]:
+def to_planes(add: Builder) -> str:
+    return add("Cast", add("Transpose", FRAME, perm=[0, 3, 1, 2]), to=FLOAT, output=PLANES)
+
+
+def float_network(
+    output: Node, emit: Callable[[Builder, Node, list[str]], str] = emit
+) -> tuple[Any, dict[Node, str]]:
     """The ONNX model, and the name of each node's tensor."""
     add, (source, *nodes) = Builder(NETWORK), ordered(output)
-    names = {source: add("Cast", add("Transpose", FRAME, perm=[0, 3, 1, 2]), to=FLOAT)}
+    names = {source: to_planes(add)}
     for node in nodes:
         names[node] = emit(add, node, [names[x] for x in node.inputs])
     add("Identity", names[output], output=SCORES)
     return add.network(), names
+
+
+def is_quantised(network: bytes) -> bool:
+    nodes = onnx.load_model_from_string(network).graph.node
+    return any(node.op_type == "QuantizeLinear" for node in nodes)

@@ -1,35 +1,25 @@
 """Run a recorded graph in JAX, with its weights transformed once."""
 
 import functools
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from streetseg_jax.inference.batching import Batcher
 from streetseg_jax.inference.tracing import jit_once
 from streetseg_jax.kernels import convolution, pooling, winograd
 from streetseg_jax.kernels.pooling import Size
+from streetseg_jax.kernels.products import in_bfloat16, map_dtype
 from streetseg_jax.kernels.winograd import Pair
 from streetseg_jax.models import ops
-from streetseg_jax.models.graph import Node, ordered
+from streetseg_jax.models.graph import Node, map_sizes, ordered, structure
+from streetseg_jax.runtime import on_accelerator
 
 _GEOMETRY = "stride", "dilation", "groups"
 _convolve = jax.jit(winograd.convolve, static_argnums=(2, 3))  # equal layers are traced once
-
-
-def map_sizes(nodes: Sequence[Node], frame: Size) -> dict[Node, Any]:
-    """Each map's height and width, for a frame of a fixed or a traced size."""
-    sizes: dict[Node, Any] = {}
-    for node in nodes:
-        size = sizes[node.inputs[-1]] if node.inputs else tuple(frame)
-        stride = 2 if node.op == "max_pool" else node.attributes.get("stride", 1)
-        if node.op == "adaptive_pool":
-            size = (node.attributes["cells"],) * 2
-        sizes[node] = size if stride == 1 else tuple((n + stride - 1) // stride for n in size)
-    return sizes
 
 
 def _blank_outside(x: jax.Array, size: Size, fill: float) -> jax.Array:
@@ -72,10 +62,6 @@ def _apply(
     return getattr(ops, node.op)(x, **settings)
 
 
-def _brief(attribute: Any) -> Any:
-    return attribute.shape if isinstance(attribute, np.ndarray) else attribute
-
-
 class GraphExecutor:
     """A network as a function from one frame to its logits.
 
@@ -83,11 +69,12 @@ class GraphExecutor:
     masked at every layer. Its logits equal those of a program for its own size, up to rounding.
     """
 
-    def __init__(self, output: Node, dtype: Any = np.float32) -> None:
-        self._nodes, self._dtype = ordered(output), dtype
+    def __init__(self, output: Node, precision: str = "float32") -> None:
+        self._nodes, self._dtype, self._precision = ordered(output), map_dtype(precision), precision
         self._weights: dict[tuple[Node, Pair | None], dict[str, jax.Array]] = {}
-        self._programs: dict[tuple[Pair, bool], Callable[..., jax.Array]] = {}
-        self._lock = threading.Lock()
+        self._programs: dict[tuple[Pair, bool, int], Callable[..., Any]] = {}
+        # On a CPU, one frame at a time is fastest: each already uses every core.
+        self._batcher = Batcher(self._run, 8 if on_accelerator() else 1)
 
     def _prepared(self, node: Node, tile: Pair | None) -> dict[str, jax.Array]:
         if (node, tile) not in self._weights:
@@ -105,36 +92,38 @@ class GraphExecutor:
         shape, geometry = node.attributes["kernel"].shape, [node.attributes[k] for k in _GEOMETRY]
         return convolution.choose_tile((1, *size), shape, *geometry, training=False)
 
-    def _build(self, canvas: Pair, *inputs: Any) -> Callable[..., jax.Array]:
+    def _build(self, canvas: Pair, *inputs: Any) -> Callable[..., Any]:
         nodes, full = self._nodes, map_sizes(self._nodes, canvas)
         tiles = [self._tile(node, full[node]) for node in nodes]
 
         def network(
-            weights: list[dict[str, Any]], frame: jax.Array, size: Size | None
-        ) -> jax.Array:
+            weights: list[dict[str, Any]], frames: jax.Array, size: Size | None
+        ) -> list[jax.Array]:
             sizes = full if size is None else map_sizes(nodes, size)
-            maps = {nodes[0]: frame[None].astype(self._dtype)}
+            maps = {nodes[0]: frames.astype(self._dtype)}
             for node, own, tile in zip(nodes[1:], weights[1:], tiles[1:], strict=True):
                 inputs = [maps[source] for source in node.inputs]
                 maps[node] = _apply(node, inputs, [sizes[s] for s in node.inputs], own, tile)
-            return maps[nodes[-1]][0].astype(jnp.float32)
+            return list(maps[nodes[-1]].astype(jnp.float32))
 
         weights = list(map(self._prepared, nodes, tiles))
-        structure = [
-            (node.op, [*map(nodes.index, node.inputs)], jax.tree.map(_brief, node.attributes))
-            for node in nodes
-        ]
-        program = jit_once(network, (structure, tiles, self._dtype), weights, *inputs)
+        program = jit_once(network, (structure(nodes[-1]), tiles, self._dtype), weights, *inputs)
         return functools.partial(program, weights)
 
-    def __call__(self, frame: np.ndarray, canvas: Pair | None = None) -> np.ndarray:
-        size = frame.shape[0], frame.shape[1]
-        canvas = canvas or size
-        padded = np.pad(frame, [(0, canvas[0] - size[0]), (0, canvas[1] - size[1]), (0, 0)])
-        key, valid = (canvas, size == canvas), None if size == canvas else [*map(np.int32, size)]
-        with self._lock:  # one frame at a time is fastest: each already uses every core
-            if key not in self._programs:
+    def _run(self, shapes: tuple[Pair, Pair], frames: list[np.ndarray]) -> list[Any]:
+        """An accelerator's logits stay on it."""
+        size, canvas = shapes
+        padded = np.zeros((len(frames), *canvas, 3), frames[0].dtype)
+        padded[:, : size[0], : size[1]] = frames
+        key = canvas, size == canvas, len(frames)
+        valid = None if size == canvas else [*map(np.int32, size)]
+        if key not in self._programs:
+            with in_bfloat16(self._precision == "bfloat16"):
                 self._programs[key] = self._build(canvas, padded, valid)
-            logits = np.asarray(self._programs[key](padded, valid))
+        results = jax.block_until_ready(self._programs[key](padded, valid))
         height, width = map_sizes(self._nodes, size)[self._nodes[-1]]
-        return logits[:height, :width]
+        return [(x if on_accelerator() else np.asarray(x))[:height, :width] for x in results]
+
+    def __call__(self, frame: np.ndarray, canvas: Pair | None = None) -> Any:
+        size = frame.shape[0], frame.shape[1]
+        return self._batcher((size, canvas or size), frame)

@@ -1,13 +1,14 @@
 """From a frame of any size to logits: scaling, flip and multi-scale averaging, sliding windows."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from streetseg_jax.data.media.images import resize_image, resize_scores
 from streetseg_jax.inference.options import Options
 
-Network = Callable[[np.ndarray, tuple[int, int]], np.ndarray]  # (frame, canvas) -> logits
+Network = Callable[[np.ndarray, tuple[int, int]], Any]  # (frame, canvas) -> logits
 MAX_ASPECT = 4
 # Frames run on a canvas of the next of these shapes, so few programs serve all sizes.
 _ASPECTS = 3 / 4, 1, 4 / 3, 16 / 9, 2, 9 / 4, 11 / 4, 10 / 3, MAX_ASPECT
@@ -36,7 +37,8 @@ def _slide(network: Network, frame: np.ndarray, window: int) -> np.ndarray:
     for top in starts[0]:
         for left in starts[1]:
             place = np.s_[top : top + window, left : left + window]
-            logits = resize_scores(network(frame[place], (window, window)), *count[place].shape[:2])
+            coarse = np.asarray(network(frame[place], (window, window)))
+            logits = resize_scores(coarse, *count[place].shape[:2])
             if not total.ndim:
                 total = np.zeros((*frame.shape[:2], logits.shape[-1]), np.float32)
             total[place] += logits
@@ -66,6 +68,6 @@ def frame_scorer(
                 views.append(view(frame[:, ::-1], working_height)[:, ::-1])
         if len(views) == 1:
             return views[0]
-        return np.mean([resize_scores(logits, *views[0].shape[:2]) for logits in views], 0)
+        return np.mean([resize_scores(np.asarray(x), *views[0].shape[:2]) for x in views], 0)
 
     return score

@@ -11,7 +11,8 @@ from streetseg_jax.storage.card import Calibration, Card
 from streetseg_jax.typed import build
 
 CHOICES = {
-    "precision": ("auto", "float32", "bfloat16"),
+    "precision": ("auto", "float32", "bfloat16", "int8"),
+    "engine": ("auto", "jax", "onnxruntime", "openvino"),
     "rule": ("bayes", "ml"),
     "spread": typing.get_args(Spread),
     "edge_weight": typing.get_args(EdgeWeight),
@@ -30,7 +31,8 @@ class Options:
 
     checkpoint: str | int = "latest"  # or "best", or a step
     trust: bool = False  # whether to run outside code that the model names
-    precision: str = "auto"  # or "float32" or "bfloat16"
+    precision: str = "auto"  # or "float32", "bfloat16" or "int8"
+    engine: str = "auto"  # or "jax", "onnxruntime" or "openvino"
     miss_rate: float | None = None  # a target, met through the calibration's curve
     calibrated: bool = True  # whether to use the model's calibration
     bias: float | None = None  # on the protected classes' logits, instead of a calibration
@@ -72,6 +74,12 @@ class Options:
         """The options that change the scores, and so belong to a calibration."""
         names = {field.name for field in dataclasses.fields(Predict)} - {"bias"}
         return build(Predict, {k: v for k, v in chosen(self).items() if k in names}, "options")
+
+    def plainest(self, is_onnx: bool) -> "Options":
+        """With the engine and precision that every machine has for such a model."""
+        if is_onnx:
+            return dataclasses.replace(self, engine="onnxruntime", precision="auto")
+        return dataclasses.replace(self, engine="jax", precision="float32")
 
     def resolve(self, card: Card, defaults: Predict) -> "Options":
         """With the model's own settings filled in. Refuses what its calibration does not cover.

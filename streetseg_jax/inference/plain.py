@@ -10,6 +10,7 @@ import numpy as np
 
 from streetseg_jax.arrays import Arrays
 from streetseg_jax.models.variables import apply, nested
+from streetseg_jax.runtime import on_accelerator
 
 
 class PlainNetwork:
@@ -29,7 +30,8 @@ class PlainNetwork:
         self._logits, self._variables = jax.jit(logits), jax.device_put(nested(weights))
         self._guide, self._lock = guide, threading.Lock()
 
-    def __call__(self, frame: np.ndarray, canvas: tuple[int, int] | None = None) -> np.ndarray:
+    def __call__(self, frame: np.ndarray, canvas: tuple[int, int] | None = None) -> Any:
         others = [np.asarray(self._guide(frame))] if self._guide else []
         with self._lock:  # one frame at a time is fastest: each already uses every core
-            return np.asarray(self._logits(self._variables, frame, *others))
+            logits = self._logits(self._variables, frame, *others)
+            return logits if on_accelerator() else np.asarray(logits)

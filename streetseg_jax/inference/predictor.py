@@ -4,27 +4,34 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import jax
 import numpy as np
 
 from streetseg_jax.data.media.images import resize_scores
 from streetseg_jax.errors import UserError
 from streetseg_jax.inference import decision
+from streetseg_jax.inference.choice import Choice
 from streetseg_jax.inference.options import Options
 from streetseg_jax.inference.results import Result, full_probabilities
 from streetseg_jax.inference.streaming import as_rgb, stream
 from streetseg_jax.recall import rules
-from streetseg_jax.runtime import refuse_forked
+from streetseg_jax.runtime import frames_in_flight, refuse_forked
 from streetseg_jax.storage.card import StoredModel
 from streetseg_jax.threads import ahead
 
-# uint8[H,W,3] at any size, to float32[h,w,classes] logits that span the whole frame
-Scorer = Callable[[np.ndarray], np.ndarray]
+# uint8[H,W,3] at any size, to float32[h,w,classes] logits that span the whole frame.
+# They are NumPy's, or JAX's where they lie on an accelerator.
+Scorer = Callable[[np.ndarray], Any]
+_hold_back_on_device = jax.jit(rules.hold_back, static_argnums=(1, 2))
 
 
 class Predictor:
     """Labels frames at their own size: uint8 RGB [H,W,3], PIL images, paths, or batches of them."""
 
-    def __init__(self, stored: StoredModel, options: Options, scorer: Scorer) -> None:
+    def __init__(
+        self, stored: StoredModel, options: Options, scorer: Scorer, choice: Choice
+    ) -> None:
+        self.choice = choice
         self.stored, self.card, self.options, self.scorer = stored, stored.card, options, scorer
         self.labels = self.card.labels.protecting(self.options.protect or [])
         self.class_names = self.labels.names
@@ -33,6 +40,11 @@ class Predictor:
             raise UserError("A bias needs protected classes. Name them with --protect.")
         self._likelihood_bias = functools.lru_cache(4)(self._make_likelihood_bias)
 
+    @property
+    def engine(self) -> str:
+        """What runs the network, such as "OpenVINO int8". The first frame settles it."""
+        return str(self.choice.engine)
+
     def _make_likelihood_bias(self, height: int, width: int) -> np.ndarray:
         assert self.options.softening is not None
         bias = rules.likelihood_bias(self.stored.assets["priors"], self.options.softening)
@@ -40,6 +52,10 @@ class Predictor:
 
     def logits(self, rgb: np.ndarray) -> np.ndarray:
         """One frame's coarse logits [h,w,classes] under the decision rule, before any bias."""
+        return np.asarray(self.scores(rgb))
+
+    def scores(self, rgb: np.ndarray) -> Any:
+        """`logits`, left on the device that made them."""
         refuse_forked()
         logits = self.scorer(rgb)
         if self.options.rule == "ml":
@@ -50,7 +66,8 @@ class Predictor:
         """The logits that a bias on the protected classes is added to."""
         focus = rules.FOCUS.get(str(spread or self.options.spread))
         if focus and self.labels.protected:
-            return rules.hold_back(logits, self.labels.protected, focus)
+            hold_back = rules.hold_back if isinstance(logits, np.ndarray) else _hold_back_on_device
+            return hold_back(logits, self.labels.protected, focus)
         return logits
 
     def candidates(
@@ -66,7 +83,7 @@ class Predictor:
         return decision.decide(logits, size[:2], self.labels.protected, self.bias or 0.0)
 
     def label(self, rgb: np.ndarray) -> Result:
-        logits = self.logits(rgb)
+        logits = self.scores(rgb)
         return Result(rgb, self.decide(logits, rgb.shape), logits, self.labels)
 
     def predict(self, frames: Any) -> Any:
@@ -92,7 +109,7 @@ class Predictor:
 def _each_frame(function: Callable[[np.ndarray], np.ndarray], frames: Any) -> Any:
     if not isinstance(frames, list | tuple) and getattr(frames, "ndim", 3) != 4:
         return function(as_rgb(frames))
-    results = list(ahead(lambda frame: function(as_rgb(frame)), frames, workers=2))
+    results = list(ahead(lambda frame: function(as_rgb(frame)), frames, frames_in_flight()))
     if not results:
         return np.zeros(np.shape(frames)[:3], np.uint8)
     return np.stack(results) if len({result.shape for result in results}) == 1 else results

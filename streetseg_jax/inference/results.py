@@ -40,11 +40,16 @@ def full_probabilities(logits: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
 class Result:
     image: np.ndarray  # uint8[H,W,3]
     labels: np.ndarray  # uint8[H,W]
-    logits: np.ndarray  # float32[h,w,classes], coarse and before any bias
+    scores: Any  # `logits`, which may still lie on an accelerator
     classes: LabelSpace
     path: Path | None = None  # of the photo or the video
     index: int = 0  # of the frame in its video or iterable
     seconds: float | None = None  # into the video
+
+    @functools.cached_property
+    def logits(self) -> np.ndarray:
+        """float32[h,w,classes], coarse and before any bias."""
+        return np.asarray(self.scores)
 
     def probabilities(self) -> np.ndarray:
         """float32[H,W,classes]. A calibrated bias moves the labels and not these."""

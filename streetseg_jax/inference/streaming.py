@@ -19,6 +19,7 @@ from streetseg_jax.data.media.video import Frame, Video, read_video
 from streetseg_jax.errors import UserError
 from streetseg_jax.inference.results import Result
 from streetseg_jax.recall.tracking import Tracker
+from streetseg_jax.runtime import frames_in_flight
 from streetseg_jax.threads import ahead
 
 Labeller = Callable[[np.ndarray], Result]
@@ -64,7 +65,7 @@ def video_results(
         return frame, result
 
     tracker = Tracker()
-    with contextlib.closing(ahead(work, video.frames(every), workers=2)) as results:
+    with contextlib.closing(ahead(work, video.frames(every), frames_in_flight())) as results:
         yield from ((frame, _track(tracker, result)) for frame, result in results)
 
 
@@ -85,7 +86,9 @@ def _of_files(label: Labeller, source: Path, every: int) -> Iterator[Result]:
 
     for is_video, items in itertools.groupby(footage.inputs, lambda item: item.is_video):
         if not is_video:
-            yield from filter(None, ahead(attempt, (item.path for item in items), workers=2))
+            yield from filter(
+                None, ahead(attempt, (item.path for item in items), frames_in_flight())
+            )
         for item in items if is_video else ():
             try:
                 with read_video(item.path) as video:

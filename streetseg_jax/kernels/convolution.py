@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from streetseg_jax.kernels import winograd
-from streetseg_jax.kernels.winograd import Pair
+from streetseg_jax.kernels.products import are_halved, operand, product
+from streetseg_jax.kernels.winograd import HALF_POINTS, Pair
 
 
 def tuned_for(dtype: jax.typing.DTypeLike) -> bool:
@@ -63,7 +64,9 @@ def choose_tile(
         points = (tile[0] + size[0] - 1) * (tile[1] + size[1] - 1)
         tiles = shape[0] * -(-shape[1] // tile[0]) * -(-shape[2] // tile[1])
         weights = inputs * outputs * (70 if training else 40)
-        return points * (tiles * (inputs * outputs + 50 * (inputs + outputs)) + weights)
+        total = points * (tiles * (inputs * outputs + 50 * (inputs + outputs)) + weights)
+        is_half = are_halved() and max(map(sum, zip(tile, size, strict=True))) <= HALF_POINTS + 1
+        return total - is_half * points * tiles * (inputs * outputs / 2 + 20 * inputs)
 
     # Rounding grows with the points of an axis, tile + k - 1, so those stay at 12 or fewer.
     rows, columns = (
@@ -71,7 +74,7 @@ def choose_tile(
     )
     best = min(((r, c) for r in rows for c in columns), key=cost)
     direct = math.prod(shape[:3]) * math.prod(size) * inputs * (outputs + 30)
-    return best if cost(best) < direct else None
+    return best if cost(best) < direct / (1 + are_halved()) else None
 
 
 def shifted(
@@ -136,16 +139,18 @@ def _direct(x: jax.Array, kernel: jax.Array, stride: int, dilation: int) -> jax.
 def _direct_forward(
     x: jax.Array, kernel: jax.Array, stride: int, dilation: int
 ) -> tuple[jax.Array, tuple[jax.Array, ...]]:
-    patches = _patches(x, kernel.shape[:2], stride, dilation)
-    return patches @ kernel.reshape(-1, kernel.shape[-1]), (x, patches, kernel)
+    patches = _patches(operand(x), kernel.shape[:2], stride, dilation)
+    matrix = operand(kernel.reshape(-1, kernel.shape[-1]))
+    return product("bhwi,io->bhwo", patches, matrix), (x, patches, kernel)
 
 
 def _direct_backward(
     stride: int, dilation: int, saved: tuple[jax.Array, ...], dy: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     x, patches, kernel = saved
-    parts = jnp.split(dy @ kernel.reshape(-1, dy.shape[-1]).T, math.prod(kernel.shape[:2]), -1)
-    d_kernel = patches.reshape(-1, patches.shape[-1]).T @ dy.reshape(-1, dy.shape[-1])
+    dy, matrix = operand(dy), operand(kernel.reshape(-1, dy.shape[-1]))
+    parts = jnp.split(product("bhwo,io->bhwi", dy, matrix), math.prod(kernel.shape[:2]), -1)
+    d_kernel = product("ni,no->io", *(a.reshape(-1, a.shape[-1]) for a in (patches, dy)))
     dx = unshift(parts, x.shape, kernel.shape[:2], stride, dilation)
     return dx, d_kernel.reshape(kernel.shape)
 

@@ -12,10 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from streetseg_jax.kernels.products import operand, product
+
 Pair = tuple[int, int]
 
 # Small points and their reciprocals keep the transforms well conditioned in float32.
 _POINTS = (0, 1, -1, 2, -2, 1 / 2, -1 / 2, 3 / 2, -3 / 2, 2 / 3, -2 / 3)
+_FEW_POINTS = (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)  # for 5 or 6, these halve the error of bfloat16
+HALF_POINTS = 6  # With more on an axis, rounding the operands to bfloat16 would show.
 # From JAX 0.12 on, XLA vectorises a sum of broadcasts; before, a stack of sums is 5 times faster.
 _BROADCAST = jax.__version_info__ >= (0, 12)
 
@@ -24,10 +28,11 @@ _BROADCAST = jax.__version_info__ >= (0, 12)
 def matrices(tile: int, kernel: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The output, kernel and input transforms A[m,n], G[n,k] and B[n,n] of one axis."""
     n = tile + kernel - 1
+    points = _FEW_POINTS if n in (5, 6) else _POINTS
 
     def evaluate(terms: int) -> np.ndarray:
         values = np.zeros((n, terms))
-        values[:-1] = np.array(_POINTS[: n - 1], float)[:, None] ** np.arange(terms)
+        values[:-1] = np.array(points[: n - 1], float)[:, None] ** np.arange(terms)
         values[-1, -1] = 1  # the point at infinity
         return values
 
@@ -64,7 +69,8 @@ def _cut(x: jax.Array, rows: np.ndarray, columns: np.ndarray, tile: Pair) -> jax
     """Cut [B,H,W,C] into windows and transform each along both axes: [n,n,B,tiles,tiles,C]."""
     barrier = lax.optimization_barrier  # fused into one pass, the work would be repeated n times
     x = barrier(_combine(rows, _windows(barrier(x), rows.shape[1], tile[0], 1), 0))
-    return barrier(_combine(columns, _windows(x, columns.shape[1], tile[1], 3), 1))
+    x = _combine(columns, _windows(x, columns.shape[1], tile[1], 3), 1)
+    return barrier(operand(x, max(x.shape[:2]) <= HALF_POINTS))
 
 
 def _overlap_add(x: jax.Array, tile: int, tiles_axis: int, within_axis: int) -> jax.Array:
@@ -122,7 +128,8 @@ def _forward(
     a, b = _transforms(size, tile)
     windows = _cut(_pad(x, tile, (size[0] // 2, size[1] // 2)), b[0], b[1], tile)
     flat = windows.reshape(len(transformed), -1, x.shape[-1])
-    products = (flat @ transformed).reshape(*windows.shape[:-1], -1)
+    transformed = transformed.astype(flat.dtype)
+    products = product("pti,pio->pto", flat, transformed).reshape(*windows.shape[:-1], -1)
     y = _join(products, a[0].T, a[1].T, tile)
     return y[:, : x.shape[1], : x.shape[2]], (flat, transformed)
 
@@ -135,11 +142,11 @@ def _backward(
     a, b = _transforms(size, tile)
     windows = _cut(_pad(dy, tile, (0, 0)), a[0].T, a[1].T, tile)
     d_products = windows.reshape(len(transformed), -1, dy.shape[-1])
-    d_flat = jnp.einsum("pto,pio->pti", d_products, transformed)
+    d_flat = product("pto,pio->pti", d_products, transformed)
     dx = _join(d_flat.reshape(*windows.shape[:-1], -1), b[0], b[1], tile)
     top, left = size[0] // 2, size[1] // 2
     dx = dx[:, top : top + dy.shape[1], left : left + dy.shape[2]]
-    return dx, jnp.einsum("pti,pto->pio", flat, d_products)
+    return dx, product("pti,pto->pio", flat, d_products)
 
 
 convolve.defvjp(_forward, _backward)

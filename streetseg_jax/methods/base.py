@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Protocol
-
-import numpy as np
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from streetseg_jax.arrays import Arrays
 from streetseg_jax.data.labels import LabelSpace
 from streetseg_jax.inference.options import Options
 from streetseg_jax.models.graph import Node
+from streetseg_jax.runtime import has_bfloat16, on_accelerator
 from streetseg_jax.settings import Predict, Train
 from streetseg_jax.storage.card import Plan, StoredModel
 
@@ -17,6 +16,7 @@ if TYPE_CHECKING:
     from streetseg_jax.data.dataset import Split
     from streetseg_jax.data.training_data import TrainingData
     from streetseg_jax.evaluation.report.page import Html
+    from streetseg_jax.inference.choice import Choice, Select
     from streetseg_jax.inference.predictor import Predictor, Scorer
     from streetseg_jax.training.step import Task
 
@@ -49,7 +49,10 @@ class Method(Protocol):
     def own_options(self, plan: Plan) -> Predict:
         """The defaults of the options that apply to it. The others are None."""
 
-    def make_scorer(self, model: StoredModel, options: Options) -> Scorer: ...
+    def make_scorer(
+        self, model: StoredModel, options: Options, select: Select
+    ) -> tuple[Scorer, Choice]:
+        """`select` narrows the engines that could run the model to those that may."""
 
     def record_graph(self, model: StoredModel, merge_kernels: bool = False) -> Node:
         """The network as plain operations, or a UserError that says why it has no such form."""
@@ -62,17 +65,14 @@ class Method(Protocol):
         """Report sections that show the model's own parts."""
 
 
-def compute_dtype(train: Train, training: bool = True) -> np.dtype:
-    """bfloat16 on accelerators and float32 on the CPU, unless the config says which.
-
-    Prediction on a CPU is float32, wherever the model was trained.
-    """
-    import jax
-
-    name: str = train.precision
-    if jax.default_backend() == "cpu" and (name == "auto" or not training):
-        name = "float32"
-    return jax.numpy.dtype("bfloat16" if name == "auto" else name)
+def training_precision(train: Train, plan: Plan | None = None) -> Literal["float32", "bfloat16"]:
+    """A begun run's own, so that it resumes alike on any machine; else what is fastest here."""
+    if plan and plan.precision:
+        return plan.precision
+    if train.precision != "auto":
+        return train.precision
+    is_half = on_accelerator() if plan else has_bfloat16()  # format 1 had none on a CPU
+    return "bfloat16" if is_half else "float32"
 
 
 def divisible_batch(train: Train, wanted: int) -> int:

@@ -6,6 +6,7 @@ Flax is imported only where a network is built, which an ONNX file avoids.
 from __future__ import annotations
 
 import dataclasses
+import functools
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -14,9 +15,13 @@ import numpy as np
 from streetseg_jax.arrays import FROZEN, Arrays
 from streetseg_jax.data.labels import LabelSpace
 from streetseg_jax.errors import UserError
+from streetseg_jax.inference import recorded
+from streetseg_jax.inference.choice import Choice, Select
+from streetseg_jax.inference.engines import EXACT, HALF, jax_engines
 from streetseg_jax.inference.frames import Network, frame_scorer
 from streetseg_jax.inference.options import Options
-from streetseg_jax.methods.base import compute_dtype, divisible_batch
+from streetseg_jax.kernels.products import map_dtype
+from streetseg_jax.methods.base import divisible_batch, training_precision
 from streetseg_jax.models.graph import Node
 from streetseg_jax.outside import is_outside
 from streetseg_jax.runtime import cores
@@ -75,7 +80,8 @@ class DenseMethod:
         batch = divisible_batch(settings.train, batch)
         samples = epochs * len(data.frames) or _OTHER_DATA_SAMPLES
         steps = settings.train.steps or -(-samples // batch)
-        return Plan(height, settings.data.crop or crop, batch, steps)
+        precision = training_precision(settings.train)
+        return Plan(height, settings.data.crop or crop, batch, steps, precision=precision)
 
     def _probe(self, plan: Plan) -> list[np.ndarray]:
         """Inputs to initialise with. Ours take any size; the user's get that of training."""
@@ -132,12 +138,11 @@ class DenseMethod:
         return assets
 
     def _frozen(self, assets: Arrays, precision: str) -> Arrays:
-        """With their kernels in bfloat16 where the hardware has it."""
+        """In bfloat16, with their kernels in that."""
         from streetseg_jax.methods.networks import frozen_weights
-        from streetseg_jax.runtime import has_bfloat16
 
         weights = frozen_weights(self.settings.model, assets, self.settings.seed)
-        is_half = precision == "bfloat16" or (precision == "auto" and has_bfloat16())
+        is_half = precision == "bfloat16"
         return {
             name: array.astype(jax.numpy.bfloat16) if is_half and name.endswith("kernel") else array
             for name, array in weights.items()
@@ -155,17 +160,17 @@ class DenseMethod:
         from streetseg_jax.methods.networks import make_network
         from streetseg_jax.training.step import Task
 
-        settings, frozen = self.settings, self._frozen(assets, self.settings.train.precision)
+        settings, precision = self.settings, training_precision(self.settings.train, plan)
+        frozen = self._frozen(assets, precision)
         shape = data.labels, plan.height, plan.crop, settings.augment, settings.seed
         samplers = [CropSampler(part.frames, part.survey, *shape) for part in data.parts]
         if settings.model.network == "guided":
             patches, frozen = self._patches(frozen), {}
             for sampler in samplers:
                 sampler.guide = patches.guide(sampler)
-        dtype = compute_dtype(settings.train)
-        loss = make_loss(settings.loss, data.labels, data.survey.shares, dtype)
+        loss = make_loss(settings.loss, data.labels, data.survey.shares, map_dtype(precision))
         network = make_network(settings.model, data.labels)
-        return Task(network, loss, data.mixed(samplers, settings.seed), frozen)
+        return Task(network, loss, data.mixed(samplers, settings.seed), frozen, precision)
 
     def own_options(self, plan: Plan) -> Predict:
         return Predict(
@@ -196,28 +201,36 @@ class DenseMethod:
         output: Any = network.apply(nested(model.weights), source)
         return fold(output)
 
-    def _engine(self, model: StoredModel, options: Options) -> Network:
+    def _network(
+        self, model: StoredModel, options: Options, select: Select
+    ) -> tuple[Network, Choice]:
+        height = options.window or options.height or 0
         if model.onnx is not None:
-            from streetseg_jax.inference.onnx_runtime import OnnxNetwork
-
-            return OnnxNetwork(model.onnx)
-        from streetseg_jax.inference.executor import GraphExecutor
+            choice = Choice(select(recorded.file_engines(model)))
+            return recorded.file_network(model, choice, height), choice
         from streetseg_jax.inference.plain import PlainNetwork
-        from streetseg_jax.kernels.convolution import tuned_for
-        from streetseg_jax.methods.networks import make_network
+        from streetseg_jax.methods.networks import frozen_source, make_network
 
-        network, precision = make_network(self.settings.model, model.card.labels), options.precision
-        dtype = compute_dtype(self.settings.train, training=False)
-        dtype = dtype if precision == "auto" else jax.numpy.dtype(precision)
+        network = make_network(self.settings.model, model.card.labels)
         if getattr(network, "recordable", False):
-            return GraphExecutor(self.record_graph(model, tuned_for(dtype)), dtype)
-        frozen = self._frozen(model.assets, precision)
+            graph = self.record_graph(model)
+            engines = select(recorded.graph_engines(graph, model))
+            is_plain = EXACT in engines and HALF not in engines and recorded.is_small(graph, height)
+            choice = Choice([EXACT] if is_plain else engines)
+            merged = functools.partial(self.record_graph, model, merge_kernels=True)
+            return recorded.graph_network(graph, merged, model, choice, height), choice
+        choice = Choice(select(jax_engines(frozen_source(self.settings.model) is not None)))
+        precision = choice.engine.precision
+        frozen, dtype = self._frozen(model.assets, precision), map_dtype(precision)
         if self.settings.model.network == "guided":
-            return PlainNetwork(network, model.weights, dtype, self._patches(frozen))
-        return PlainNetwork(network, model.weights | frozen, dtype)
+            return PlainNetwork(network, model.weights, dtype, self._patches(frozen)), choice
+        return PlainNetwork(network, model.weights | frozen, dtype), choice
 
-    def make_scorer(self, model: StoredModel, options: Options) -> Scorer:
-        return frame_scorer(self._engine(model, options), options, self.size_multiple)
+    def make_scorer(
+        self, model: StoredModel, options: Options, select: Select
+    ) -> tuple[Scorer, Choice]:
+        network, choice = self._network(model, options, select)
+        return frame_scorer(network, options, self.size_multiple), choice
 
     def figures(self, model: Predictor, split: Split) -> list[Html]:
         from streetseg_jax.methods import figures

@@ -13,10 +13,13 @@ from streetseg_jax.data.labels import LabelSpace
 from streetseg_jax.data.training_data import Part, TrainingData
 from streetseg_jax.errors import UserError
 from streetseg_jax.evaluation.report.page import Html
+from streetseg_jax.inference.choice import Choice, Select
+from streetseg_jax.inference.engines import jax_engines
 from streetseg_jax.inference.options import Options
 from streetseg_jax.inference.predictor import Predictor
+from streetseg_jax.kernels.products import map_dtype
 from streetseg_jax.methods import figures
-from streetseg_jax.methods.base import compute_dtype, divisible_batch
+from streetseg_jax.methods.base import divisible_batch, training_precision
 from streetseg_jax.methods.networks import make_encoder
 from streetseg_jax.methods.scene_features import scene_assets, scene_describer
 from streetseg_jax.methods.superpixel_scorer import SuperpixelScorer
@@ -86,7 +89,7 @@ class SuperpixelMethod:
             superpixels = 16 if minutes and on_cpu else _PAPER_SUPERPIXELS
             batch = divisible_batch(train, -(-superpixels // self.settings.augment.per_frame))
             steps = _PAPER_STEPS
-        return Plan(SIZE, SIZE, batch, train.steps or steps)
+        return Plan(SIZE, SIZE, batch, train.steps or steps, precision=training_precision(train))
 
     def initial_weights(self, labels: LabelSpace, plan: Plan) -> Arrays:
         return initialize(self._network(len(labels)), self.settings.seed, *_probe())
@@ -112,7 +115,8 @@ class SuperpixelMethod:
         sets = [self._superpixels(data, part) for part in data.parts]
         drawing = augment.per_frame, self._is_compact, augment.jitter, settings.seed
         samplers = [SuperpixelSampler(superpixels, *drawing) for superpixels in sets]
-        counts, dtype = assets["histograms"][1], compute_dtype(settings.train)
+        precision = training_precision(settings.train, plan)
+        counts, dtype = assets["histograms"][1], map_dtype(precision)
         weights = losses.paper_class_weights(counts / counts.sum())
         weights **= settings.loss.class_weight_power
         weights[-1] = weights.min()  # void is rare, but never worth a stronger vote
@@ -125,7 +129,8 @@ class SuperpixelMethod:
                 logits = losses.within_known(logits, known, data.labels.background)
             return losses.cross_entropy(logits, batch["label"], weights, axis_name=AXIS)
 
-        return Task(self._network(len(data.labels)), loss, data.mixed(samplers, settings.seed))
+        sample = data.mixed(samplers, settings.seed)
+        return Task(self._network(len(data.labels)), loss, sample, precision=precision)
 
     def make_assets(self, data: TrainingData, inherited: Arrays) -> Arrays:
         model = self.settings.model
@@ -142,11 +147,14 @@ class SuperpixelMethod:
             retrieval="deep" if is_deep else "handcrafted",
         )
 
-    def make_scorer(self, model: StoredModel, options: Options) -> SuperpixelScorer:
+    def make_scorer(
+        self, model: StoredModel, options: Options, select: Select
+    ) -> tuple[SuperpixelScorer, Choice]:
         # The compact form pays for its encoder at each call, so nearly every frame should take one.
         chunk = self.settings.superpixels.count * 9 // 8 + 8 if self._is_compact else 8
-        network = self._network(len(model.card.labels))
-        return SuperpixelScorer(network, chunk, self.settings, model, options)
+        network, choice = self._network(len(model.card.labels)), Choice(select(jax_engines()))
+        dtype = map_dtype(choice.engine.precision)
+        return SuperpixelScorer(network, chunk, dtype, self.settings, model, options), choice
 
     def record_graph(self, model: StoredModel, merge_kernels: bool = False) -> Node:
         raise UserError(

@@ -9,7 +9,6 @@ import numpy as np
 from streetseg_jax.data.media.images import resize_image
 from streetseg_jax.errors import UserError
 from streetseg_jax.inference.options import Options
-from streetseg_jax.methods.base import compute_dtype
 from streetseg_jax.methods.scene_features import scene_describer
 from streetseg_jax.models.variables import nested
 from streetseg_jax.settings import SuperpixelSettings
@@ -25,11 +24,11 @@ class SuperpixelScorer:
         self,
         network: nn.Module,
         chunk: int,
+        dtype: np.dtype,
         settings: SuperpixelSettings,
         model: StoredModel,
         options: Options,
     ) -> None:
-        dtype = compute_dtype(settings.train, training=False)
         self._settings, self._bank, self._options = settings.superpixels, model.assets, options
         self._chunk, self._variables = chunk, jax.device_put(nested(model.weights))
 

@@ -6,6 +6,9 @@ Applying a Flax network to a `Node` instead of an array records each operation o
 from __future__ import annotations
 
 import dataclasses
+import hashlib
+import json
+from collections.abc import Sequence
 from typing import Any
 
 
@@ -42,3 +45,29 @@ def ordered(output: Node) -> list[Node]:
         else:
             done[stack.pop()] = None
     return list(done)
+
+
+def map_sizes(nodes: Sequence[Node], frame: Sequence[Any]) -> dict[Node, Any]:
+    """Each map's height and width, for a frame of a fixed or a traced size."""
+    sizes: dict[Node, Any] = {}
+    for node in nodes:
+        size = sizes[node.inputs[-1]] if node.inputs else tuple(frame)
+        stride = 2 if node.op == "max_pool" else node.attributes.get("stride", 1)
+        if node.op == "adaptive_pool":
+            size = (node.attributes["cells"],) * 2
+        sizes[node] = size if stride == 1 else tuple((n + stride - 1) // stride for n in size)
+    return sizes
+
+
+def structure(output: Node) -> str:
+    """A digest of the graph without its weights."""
+    places = {node: place for place, node in enumerate(ordered(output))}
+    rows = [
+        (
+            node.op,
+            [places[source] for source in node.inputs],
+            {name: getattr(value, "shape", value) for name, value in node.attributes.items()},
+        )
+        for node in places
+    ]
+    return hashlib.sha256(json.dumps(rows, sort_keys=True).encode()).hexdigest()[:16]

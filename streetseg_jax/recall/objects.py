@@ -20,9 +20,10 @@ def smallest_object(shape: Sequence[int]) -> float:
 
 
 def mask_of(labels: np.ndarray, classes: Sequence[int]) -> np.ndarray:
-    table = np.zeros(256, bool)
-    table[list(classes)] = True
-    return table.take(labels)
+    mask = np.zeros(labels.shape, bool)
+    for index in classes:
+        mask |= labels == index
+    return mask
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +59,15 @@ def regions(ids: np.ndarray, smallest: float = 0) -> list[Region]:
 
 def components(mask: np.ndarray) -> list[Region]:
     """The 8-connected components that are large enough to count as objects."""
-    return regions(ndimage.label(mask, _EIGHT)[0], smallest_object(mask.shape))
+    rows = np.flatnonzero(mask.any(1))
+    if not len(rows):
+        return []
+    top = int(rows[0])  # people fill a band of the frame, and only that is searched
+    found = regions(ndimage.label(mask[top : rows[-1] + 1], _EIGHT)[0], smallest_object(mask.shape))
+    return [
+        Region((slice(r.box[0].start + top, r.box[0].stop + top), r.box[1]), r.inside)
+        for r in found
+    ]
 
 
 def instance_ids(label: np.ndarray, instances: np.ndarray, within: np.ndarray) -> np.ndarray:

@@ -5,7 +5,8 @@ Biases are made at the resolution of the logits, before those are resized to the
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -51,25 +52,29 @@ FOCUS = {
 }
 
 
-def _slide(x: np.ndarray, radii: Sequence[int], combine: np.ufunc, fill: float) -> np.ndarray:
+def _slide(x: Any, radii: Sequence[int], combine: Callable[[Any, Any], Any], fill: float) -> Any:
     """Combine the values in a window around each cell, one axis at a time."""
     for radius in radii:
-        padded = np.pad(x, [(radius, radius), (0, 0)], constant_values=fill)
+        padded = x.__array_namespace__().pad(x, [(radius, radius), (0, 0)], constant_values=fill)
         x = functools.reduce(combine, (padded[i : i + len(x)] for i in range(2 * radius + 1))).T
     return x
 
 
-def hold_back(logits: np.ndarray, protected: Sequence[int], focus: Focus) -> np.ndarray:
+def hold_back(logits: Any, protected: Sequence[int], focus: Focus) -> Any:
     """Lower the protected logits where no patch nearby is a person, and around those that are.
 
     A speck is then no evidence, and a bias brings up people that the network half sees without
     swelling them into blobs. The penalty is the same at every bias, so the mask only grows with it.
     """
-    planes = np.moveaxis(logits, -1, 0).copy()
-    gap = np.delete(planes, protected, 0).max(0) - planes[list(protected)].max(0)
-    patch, around = focus.radii(len(logits))
-    mean = _slide(gap, patch, np.add, 0) / _slide(np.ones_like(gap), patch, np.add, 0)
-    doubt = np.maximum(_slide(mean, around, np.minimum, np.inf), 0)
-    behind = np.maximum(gap - doubt - focus.margin, 0)
-    planes[list(protected)] -= focus.doubt * doubt + focus.halo * behind
-    return np.moveaxis(planes, 0, -1)
+    xp = logits.__array_namespace__()  # NumPy's, or JAX's
+    planes = list(xp.moveaxis(logits, -1, 0))
+    inside, outside = (
+        functools.reduce(xp.maximum, (p for i, p in enumerate(planes) if (i in protected) == side))
+        for side in (True, False)
+    )
+    gap, (patch, around) = outside - inside, focus.radii(len(logits))
+    mean = _slide(gap, patch, xp.add, 0) / _slide(xp.ones_like(gap), patch, xp.add, 0)
+    doubt = xp.maximum(_slide(mean, around, xp.minimum, np.inf), 0)
+    penalty = focus.doubt * doubt + focus.halo * xp.maximum(gap - doubt - focus.margin, 0)
+    held = [plane - penalty if i in protected else plane for i, plane in enumerate(planes)]
+    return xp.moveaxis(xp.stack(held), 0, -1)

@@ -6,7 +6,7 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from streetseg_jax.arrays import Arrays
 from streetseg_jax.config import Request
@@ -27,6 +27,7 @@ class Plan:
     steps: Count
     # Where a time budget changed `steps`: the step that it did so after, and the number until then.
     earlier: tuple[tuple[Count, Count], ...] = ()
+    precision: Literal["float32", "bfloat16"] | None = None  # of training; format 1 has none
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Calibration:
     options: Predict  # height, rule and the other options that change the scores
     curve: tuple[tuple[float, float], ...] = ()  # rising targets, each with its bias
     on_request: bool = False  # it acts only when a miss rate is asked for
+    engines: tuple[str, ...] = ()  # those of a coarser precision in which it also holds
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,5 +108,11 @@ class StoredModel:
 
     card: Card
     weights: Arrays  # the network's variables; empty for an ONNX file, whose graph holds them
-    assets: Arrays  # location priors, the retrieval bank, and frozen weights that the hub lacks
+    assets: Arrays  # location priors, int8 ranges, the retrieval bank, frozen weights of no hub
     onnx: bytes | None = None  # the network alone, where the model is an ONNX file
+    onnx_size: tuple[int, int] | None = None  # the height and width of a fixed-size file's input
+
+    @property
+    def may_round(self) -> bool:
+        """Whether a coarser precision may be used unasked. Weights from format 1 keep their own."""
+        return bool(self.card.plan.precision) or any(k.startswith("ranges/") for k in self.assets)

@@ -16,7 +16,9 @@ def best_swap(energy: Energy, labels: np.ndarray, alpha: int, beta: int) -> np.n
     try:
         import maxflow
     except ImportError as error:
-        raise UserError("The MRF needs PyMaxflow: install it, or pass --mrf-lambda 0.") from error
+        raise UserError(
+            "The MRF needs PyMaxflow: install the 'mrf' extra, or pass --mrf-lambda 0."
+        ) from error
 
     free = (labels == alpha) | (labels == beta)
     nodes = np.flatnonzero(free)

@@ -1,18 +1,29 @@
 """Run trials as child processes, so that a crash ends one trial and each has its own device."""
 
 import collections
+import os
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Sequence
 
 from streetseg_jax import runtime
-from streetseg_jax.errors import Interrupted
+from streetseg_jax.errors import Interrupted, UserError
 
 
-def _only(device: str) -> dict[str, str]:
-    """The variables that show a process one GPU, or one TPU chip."""
-    visible = dict.fromkeys(("CUDA_VISIBLE_DEVICES", "TPU_VISIBLE_CHIPS"), device)
-    return visible | dict.fromkeys(("TPU_CHIPS_PER_PROCESS_BOUNDS", "TPU_PROCESS_BOUNDS"), "1,1,1")
+def only(device: str) -> dict[str, str]:
+    """The variables that show a process one GPU or TPU chip, counted among the visible ones."""
+    variables = dict.fromkeys(("TPU_CHIPS_PER_PROCESS_BOUNDS", "TPU_PROCESS_BOUNDS"), "1,1,1")
+    for name in ("CUDA_VISIBLE_DEVICES", "TPU_VISIBLE_CHIPS"):
+        visible = [item.strip() for item in os.environ.get(name, "").split(",") if item]
+        if not visible or not device.isdecimal():
+            variables[name] = device
+        elif int(device) < len(visible):
+            variables[name] = visible[int(device)]
+        else:
+            raise UserError(
+                f"--devices counts from 0 within {name}={os.environ[name]}: {device} is past it."
+            )
+    return variables
 
 
 def run_each(
@@ -24,13 +35,13 @@ def run_each(
     """`streetseg ARGUMENTS --index K` for each K. A signal is passed on, and starts no more."""
     waiting, free = collections.deque(indices), collections.deque(devices or [""])
     running: dict[subprocess.Popen[bytes], tuple[int, str]] = {}
-    stopping = False
+    shown, stopping = {device: only(device) for device in devices or ()}, False
     with runtime.deferred_signals() as signals:
         while running or (waiting and not signals):
             while waiting and free and not signals:
                 index, device = waiting.popleft(), free.popleft()
                 command, environment = runtime.own_command(*arguments, "--index", index)
-                environment.update(_only(device) if device else {})
+                environment.update(shown.get(device, {}))
                 child = subprocess.Popen(command, env=environment)
                 running[child] = index, device
             time.sleep(0.1)

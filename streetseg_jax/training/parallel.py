@@ -42,6 +42,12 @@ def local_batch(
     }
 
 
+def to_devices(batch: dict[str, np.ndarray]) -> dict[str, Any]:
+    """Each device's share of a `local_batch`, placed where `pmap` wants it."""
+    mesh = jax.sharding.Mesh(np.array(jax.local_devices()), (AXIS,))
+    return jax.device_put(batch, jax.NamedSharding(mesh, jax.sharding.PartitionSpec(AXIS)))
+
+
 def to_host(tree: Any) -> Any:
     """NumPy copies of arrays that every device holds whole."""
 

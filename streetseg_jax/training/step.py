@@ -11,6 +11,7 @@ import numpy as np
 import optax
 
 from streetseg_jax.arrays import Arrays
+from streetseg_jax.kernels.products import in_bfloat16
 from streetseg_jax.models import variables
 from streetseg_jax.models.layers import AXIS
 
@@ -34,6 +35,7 @@ class Task:
     # Sample n of the run. A batch is consecutive samples, so it depends only on seed and step.
     sample: Callable[[int], dict[str, np.ndarray]]
     frozen: Arrays = dataclasses.field(default_factory=dict)  # variables that never change
+    precision: str = "float32"  # of the convolutions' products
 
 
 def _agreed(value: jax.Array) -> jax.Array:
@@ -74,9 +76,10 @@ def gradients(
 
     def run_part(stats: Any, index: Any) -> tuple[Any, Any]:
         part = jax.tree.map(lambda array: array[index], batch)
-        (loss, stats), grads = jax.value_and_grad(objective, has_aux=True)(
-            state.params, stats, part, index
-        )
+        with in_bfloat16(task.precision == "bfloat16"):
+            (loss, stats), grads = jax.value_and_grad(objective, has_aux=True)(
+                state.params, stats, part, index
+            )
         return (loss, grads), stats
 
     def add_part(index: Any, carry: tuple[Any, Any]) -> tuple[Any, Any]:

@@ -4,18 +4,31 @@ import contextlib
 import statistics
 import time
 from collections.abc import Generator, Iterable
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from streetseg_jax.arrays import Arrays
 from streetseg_jax.models import variables
-from streetseg_jax.runtime import cores
+from streetseg_jax.runtime import cores, on_accelerator
 from streetseg_jax.settings import Settings
 from streetseg_jax.threads import ahead
 from streetseg_jax.training import parallel
 from streetseg_jax.training.optimizers import make_optimizer
 from streetseg_jax.training.step import Batch, Task, TrainState, make_step
+
+
+class Outcome(NamedTuple):
+    """A step's results, on the devices."""
+
+    loss: jax.Array
+    stops: jax.Array
+
+    def read(self) -> tuple[float, bool]:
+        """Wait for the loss, and for whether any host asked to stop."""
+        loss, stops = parallel.to_host(self)
+        return float(loss), bool(stops)
 
 
 class Trainer:
@@ -57,20 +70,22 @@ class Trainer:
         return {"weights": weights, "optimizer": {f"leaf{i}": x for i, x in enumerate(leaves)}}
 
     def batches(self, steps: Iterable[int]) -> Generator[Batch, None, None]:
-        def make(step: int) -> Batch:
-            return parallel.local_batch(self._task.sample, step, self._batch, self._parts)
+        """Each is made, and sent to the devices, while earlier steps run."""
 
-        return ahead(make, steps, 1 + cores() // 8 if jax.default_backend() == "cpu" else None)
+        def make(step: int) -> Batch:
+            batch = parallel.local_batch(self._task.sample, step, self._batch, self._parts)
+            return parallel.to_devices(batch)
+
+        return ahead(make, steps, None if on_accelerator() else 1 + cores() // 8)
 
     def step(
         self, state: TrainState, batch: Batch, number: int, rate: float, stop: bool = False
-    ) -> tuple[TrainState, float, bool]:
-        """The new state, the loss, and whether any host asked to stop."""
+    ) -> tuple[TrainState, Outcome]:
+        """Start a step, without waiting for it."""
         flags = np.full(jax.local_device_count(), stop, np.int32)
         shared = state, np.int32(number), np.float32(rate)
         state, *results = self._step(shared, (batch, flags), self._frozen)
-        loss, stops = parallel.to_host(results)
-        return state, float(loss), bool(stops)
+        return state, Outcome(*results)
 
     def seconds_per_step(self, weights: Arrays, patience: float) -> float:
         """Time real steps, input pipeline included, on a state that is then thrown away."""
@@ -79,7 +94,8 @@ class Trainer:
         with contextlib.closing(self.batches(range(300))) as batches:
             for number, batch in enumerate(batches):
                 enough = len(marks) > 3 and marks[-1] - marks[1] > patience
-                state, _, stop = self.step(state, batch, number, 0.0, enough)
+                state, outcome = self.step(state, batch, number, 0.0, enough)
+                _, stop = outcome.read()
                 marks.append(time.perf_counter())
                 if stop:
                     break

@@ -1,6 +1,7 @@
 """`tfds:NAME`: a data set that tensorflow-datasets has prepared in the `array_record` format."""
 
 import functools
+import importlib.util
 import io
 import os
 import threading
@@ -110,6 +111,11 @@ def _load(records: _Records, index: int, name: str, keys: list[str], codec: Mask
 
 def read_tfds(name: str, builders: Mapping[str, Any]) -> Dataset:
     """`builders` prepare the data sets that are built in."""
+    if not importlib.util.find_spec("array_record"):
+        raise UserError(
+            "`tfds:` data needs the array-record package, which is published for Linux alone. "
+            "Give --data the data set's folder instead."
+        )
     import tensorflow_datasets as tfds
 
     folder = _prepared_folder(name, builders)

@@ -34,12 +34,17 @@ def _tones() -> np.ndarray:
     return np.rint(255 * shown ** (1 / 2.4)).astype(np.uint8)
 
 
-def to_rgb(frame: Any) -> np.ndarray:
-    """uint8[H,W,3]. As players do, it reads untagged HD as BT.709 and untagged SD as BT.601."""
+def to_rgb(frame: Any, converter: Any) -> np.ndarray:
+    """uint8[H,W,3]. As players do, it reads untagged HD as BT.709 and untagged SD as BT.601.
+
+    `converter` is the video's one `VideoReformatter`: making one costs more than a frame does.
+    """
     is_hd = max(frame.width, frame.height) >= 1280 or min(frame.width, frame.height) > 576
     if frame.colorspace == _UNSPECIFIED and is_hd and frame.format.name.startswith("yuv4"):
         frame.colorspace = BT709
-    if (transfer := frame.color_trc) not in (_PQ, _HLG):
-        return frame.to_ndarray(format="rgb24")
-    light = _light(transfer).take(frame.to_ndarray(format="rgb48le")) @ (8192 * _TO_BT709.T)
+    is_hdr = frame.color_trc in (_PQ, _HLG)
+    pixels = converter.reformat(frame, format="rgb48le" if is_hdr else "rgb24", threads=1)
+    if not is_hdr:
+        return pixels.to_ndarray()
+    light = _light(frame.color_trc).take(pixels.to_ndarray()) @ (8192 * _TO_BT709.T)
     return _tones().take(light.clip(0, 65535).astype(np.uint16))

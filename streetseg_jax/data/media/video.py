@@ -68,7 +68,7 @@ class Video:
         return f"The video {self.path} {' and '.join(parts)}. The rest was read." if parts else ""
 
     def _decoded(self, keys_only: bool) -> Iterator[Any]:
-        import av
+        from av import FFmpegError
 
         time = 0.0
         try:
@@ -80,17 +80,20 @@ class Video:
                         if packet.is_keyframe or not (keys_only and packet.size)
                         else []
                     )
-                except av.FFmpegError:
+                except FFmpegError:
                     frames = []
                     self._damaged.append(time)
                 self._damaged += [time for frame in frames if frame.is_corrupt]
                 yield from frames
-        except (av.FFmpegError, OSError):
+        except (FFmpegError, OSError):
             self._end = time
 
     def frames(self, every: int = 1, roughly: bool = False) -> Iterator[Frame]:
         """Every Nth frame. `roughly` lets it take key frames alone, where N is large enough."""
+        from av.video.reformatter import VideoReformatter
+
         keys_only, stream = roughly and every > 2 * self.rate, self._stream
+        converter = VideoReformatter()
         start, last, index, due = stream.start_time or 0, None, -1, 0
         for frame in self._decoded(keys_only):
             time, duration = frame.pts, frame.duration or self._tick
@@ -102,7 +105,8 @@ class Video:
                 turn, due = _orientation(frame), due + every
                 if turn >= 5 and stream.sample_aspect_ratio:
                     self.pixel_aspect = 1 / stream.sample_aspect_ratio
-                yield Frame(turn_upright(to_rgb(frame), turn), index, time, duration * every)
+                rgb = turn_upright(to_rgb(frame, converter), turn)
+                yield Frame(rgb, index, time, duration * every)
         if last is None:
             raise UserError(f"The video {self.path} has no frame that can be read.")
         is_short = stream.duration and last + duration + 3 * self._tick < start + stream.duration

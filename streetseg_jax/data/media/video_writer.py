@@ -20,7 +20,9 @@ def write_video(path: Path, like: Video) -> Iterator[Callable[[Frame], None]]:
     import av
 
     with path.open("wb") as file, av.open(file, "w", "mp4") as container:
-        options = {"preset": "superfast", "crf": "23", "bf": "0"}
+        # With these two tools, the fastest preset makes files as small as the next one does.
+        options = {"preset": "ultrafast", "crf": "22", "x264-params": "cabac=1:deblock=1"}
+        converter = av.video.reformatter.VideoReformatter()
         stream = container.add_stream("libx264", like.rate, options)
         codec = stream.codec_context
         codec.pix_fmt, codec.time_base, stream.time_base = "yuv420p", like.time_base, like.time_base
@@ -43,8 +45,12 @@ def write_video(path: Path, like: Video) -> Iterator[Callable[[Frame], None]]:
             rgb = resize_image(frame.rgb, *size)
             if size[0] % 2 or size[1] % 2:
                 rgb = np.pad(rgb, [(0, size[0] % 2), (0, size[1] % 2), (0, 0)], "edge")
-            picture = av.VideoFrame.from_ndarray(rgb, "rgb24").reformat(
-                format="yuv420p", dst_colorspace="ITU709", dst_color_range=_LIMITED_RANGE
+            picture = converter.reformat(
+                av.VideoFrame.from_ndarray(rgb, "rgb24"),
+                format="yuv420p",
+                dst_colorspace="ITU709",
+                dst_color_range=_LIMITED_RANGE,
+                threads=1,
             )
             picture.pts, picture.time_base = frame.time, like.time_base
             durations[frame.time] = frame.duration

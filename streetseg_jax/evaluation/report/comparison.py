@@ -89,7 +89,9 @@ def render_comparison(results: Mapping[str, Metrics], rows: list[Row], blocks: i
         f"95% intervals from {RESAMPLES} paired resamples of {blocks} blocks of neighbouring "
         "frames. They cover the choice of frames, and not the seed of training."
     )
-    models = [[name, m["protocol"]["method"]] for name, m in results.items()]
+    models = [
+        [name, m["protocol"]["method"], m["protocol"]["engine"]] for name, m in results.items()
+    ]
     parts = [
         page.table([], models, text=True),
         page.section("Scores", intro, page.table(HEADER, map(as_text, rows))),
