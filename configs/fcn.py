@@ -47,7 +47,7 @@ def get_config() -> ConfigDict:
                 "checkpoint_every": 0,
                 "validations": 2,
             },
-            "predict": {"rule": "bayes", "softening": 1.0},
+            "predict": {"rule": "bayes", "softening": 0.98},
         }
     )
 

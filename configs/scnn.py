@@ -11,7 +11,7 @@ def get_config() -> ConfigDict:
             "method": "scnn",
             "seed": 0,
             "model": {
-                "form": "compact",  # or alexnet, the paper's
+                "form": "compact",  # masked, which sees one superpixel; or alexnet, the paper's
                 "encoder": "resnet18",  # of the compact form, and of deep retrieval
                 "weights": "imagenet",  # "none" or a file: safetensors; .onnx or .caffemodel
                 "width": 256,  # of fc6 and fc7
@@ -63,6 +63,9 @@ def get_config() -> ConfigDict:
     )
 
 
+# Neither colour changes nor class weights, so that `augment.kind` is all the augmentation.
+_BARE = {"augment.jitter": 0.0, "loss.class_weight_power": 0.0}
+
 PRESETS: dict[str, dict[str, Any]] = {
     # Applied first when there is no --data.
     "generated": {
@@ -72,15 +75,23 @@ PRESETS: dict[str, dict[str, Any]] = {
         "train.steps": 200,
         "train.validations": 1,
     },
+    # The paper's view of one superpixel and its place, in a network that trains on a CPU.
+    "masked": _BARE
+    | {
+        "model.form": "masked",
+        "model.scene_weights": "imagenet",
+        "augment.per_frame": 32,
+        "optimizer.kind": "muon",
+        "optimizer.learning_rate": 2.5e-3,
+    },
     # The paper's form and recipe. Give it --config.model.weights=bvlcalexnet-12.onnx.
-    "alexnet": {
+    "alexnet": _BARE
+    | {
         "model.form": "alexnet",
         "model.width": 4096,
         "model.scene_weights": "imagenet",
         "data.train_on_val": True,
         "augment.per_frame": 2,
-        "augment.jitter": 0.0,
-        "loss.class_weight_power": 0.0,
         "optimizer.kind": "sgd",
         "optimizer.learning_rate": 1e-3,
         "optimizer.weight_decay": 5e-4,
@@ -98,9 +109,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         "optimizer.warmup": 0.05,
         "optimizer.drop_every": 0,
     },
-    # The paper's ablations.
-    "no_augmentation": {"augment.kind": "none"},
-    "flip": {"augment.kind": "flip"},
+    # The paper's ablations, as in `scnn:masked,flip`.
+    "no_augmentation": _BARE | {"augment.kind": "none"},
+    "flip": _BARE | {"augment.kind": "flip"},
     "no_priors": {"model.priors": False},
     "no_mrf": {"predict.mrf_lambda": 0.0},
     "hard_mrf": {"predict.edge_weight": "hard"},
@@ -114,13 +125,13 @@ PRESETS: dict[str, dict[str, Any]] = {
 SWEEPS: dict[str, Any] = {
     "ablations": {
         "presets": [
-            "no_augmentation,no_priors,no_mrf",
-            "no_augmentation,no_mrf",
-            "flip,no_mrf",
-            "no_mrf",
-            "",
-            "hard_mrf",
-            "handcrafted",
+            "masked,no_augmentation,no_priors,no_mrf",
+            "masked,no_augmentation,no_mrf",
+            "masked,flip,no_mrf",
+            "masked,no_mrf",
+            "masked",
+            "masked,hard_mrf",
+            "masked,handcrafted",
         ]
     },
     "lambda": {

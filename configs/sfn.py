@@ -78,7 +78,7 @@ def get_config() -> ConfigDict:
             },
             "predict": {  # These need no retraining.
                 "rule": "bayes",  # or ml
-                "softening": 1.0,  # of the ml rule's prior; 1 is literal
+                "softening": 0.98,  # of the ml rule's prior; 1 is literal
             },
         }
     )
@@ -87,13 +87,8 @@ def get_config() -> ConfigDict:
 _TAPERED = {"model.network": "tapered", "model.encoder": "resnet16"}
 # An eighth of BDD's training rides is set aside, to choose settings on.
 _WITH_BDD = {"data.holdout": "???????[01]-*", "data.shares": (1, 2)}
-_PLAIN_LOSS = {
-    "loss.dice": 0.0,
-    "loss.class_weight_power": 1.0,
-    "augment.rare_share": 0.0,
-    "augment.paste_share": 0.0,
-    "augment.object_balance": 0.0,
-}
+_PAPER_LOSS = {"loss.dice": 0.0, "loss.class_weight_power": 1.0, "augment.object_balance": 0.0}
+_PLAIN_LOSS = _PAPER_LOSS | {"augment.rare_share": 0.0, "augment.paste_share": 0.0}
 
 PRESETS: dict[str, dict[str, Any]] = {
     # Applied first when there is no --data.
@@ -147,6 +142,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "train.validations": 4,
         "augment.min_scale": 0.75,
         "augment.max_scale": 1.5,
+        "augment.rare_share": 0.6,
         "augment.paste_share": 0.25,
         "augment.mix_share": 0.1,
         "augment.camera_share": 0.3,
@@ -204,9 +200,11 @@ PRESETS: dict[str, dict[str, Any]] = {
         "optimizer.weight_decay": 1e-4,
         "optimizer.warmup": 0.0,
     },
-    "importance_aware": {"loss.kind": "importance_aware"},
+    "importance_aware": _PAPER_LOSS | {"loss.kind": "importance_aware"},
     "graph_classifier": {"model.classifier": "graph"},
     "maximum_likelihood": {"predict.rule": "ml"},
+    "literal_likelihood": _PAPER_LOSS
+    | {"loss.class_weight_power": 0.0, "predict.rule": "ml", "predict.softening": 1.0},
     # CamVid's val clip is easy. This sets aside a day sequence and the end of the dusk one.
     "camvid_holdout": {"data.holdout": "0006R0_*,0001TP_008*"},
 }
@@ -222,7 +220,7 @@ SWEEPS: dict[str, Any] = {
         {"presets": "plain_loss,importance_aware"},
         {"presets": "plain_loss,graph_classifier"},
         {"presets": "plain_loss,maximum_likelihood"},
-        {"presets": "plain_loss,maximum_likelihood", "predict.softening": 0.9},
+        {"presets": "plain_loss,literal_likelihood"},
         {"presets": ""},
     ],
     "people": {"augment.paste_share": [0.0, 0.3], "augment.object_balance": [0.0, 0.5]},

@@ -31,9 +31,7 @@ def onnx_bytes(model: StoredModel) -> bytes:
     assert options.height and options.softening is not None
     rule = onnx_file.Rule(
         options.height,
-        likelihood_bias(model.assets["priors"], options.softening)
-        if options.rule == "ml"
-        else None,
+        likelihood_bias(model.assets, options.softening) if options.rule == "ml" else None,
         model.card.labels.protecting(options.protect or []).protected,
         options.bias,
         str(options.spread),

@@ -164,7 +164,7 @@ class Loss:
 
 @dataclasses.dataclass(frozen=True)
 class SuperpixelModel:
-    form: Literal["compact", "alexnet"]
+    form: Literal["compact", "masked", "alexnet"]
     encoder: str
     weights: str
     width: PositiveCount
@@ -172,7 +172,7 @@ class SuperpixelModel:
     scene_weights: str
 
     def ignored(self) -> set[str]:
-        return set()
+        return {"weights"} if self.form == "masked" and self.weights != "none" else set()
 
     @property
     def scene_source(self) -> str:

@@ -112,9 +112,25 @@ def test_the_decision_is_the_same_across_tiles_and_for_many_classes():
 def test_the_likelihood_rule_divides_by_the_prior():
     counts = np.zeros((8, 8, 2))
     counts[..., 0] = 5
-    priors = rules.location_priors(counts, 10)
-    np.testing.assert_allclose(np.exp(-rules.likelihood_bias(priors, 1))[0, 0], [0.5, 1e-5], 1e-3)
-    np.testing.assert_allclose(np.exp(-rules.likelihood_bias(priors, 0.9))[0, 0], [0.55, 0.1], 1e-3)
+    assets = {"priors": rules.location_priors(counts, 10, 1)}
+
+    def divisor(softening, **more):
+        return np.exp(-rules.likelihood_bias(assets | more, softening))[0, 0]
+
+    np.testing.assert_allclose(divisor(1), [0.5, 1e-5], 1e-3)
+    np.testing.assert_allclose(divisor(0.9), [0.55, 0.1], 1e-3)
+    np.testing.assert_allclose(divisor(0.9, class_weights=np.array([2, 30])), [1.1, 3], 1e-3)
+
+
+@pytest.mark.parametrize("height, width", [(360, 480), (1024, 2048), (400, 1300)])
+def test_the_prior_is_smoothed_alike_down_and_across_the_frame(height, width):
+    counts = np.zeros((97, 129, 1))
+    counts[48, 64] = 1e6
+    prior = rules.location_priors(counts, 1, width / height)[..., 0]
+    for axis, pixels in ((1, height), (0, width)):
+        line = prior.sum(axis) / prior.sum()
+        offsets = (np.arange(len(line)) - len(line) // 2) * pixels / len(line)
+        assert np.sqrt(line @ offsets**2) == pytest.approx(40 / 2048 * width, rel=0.02)
 
 
 def test_the_conformal_step_holds_its_rate_only_with_its_correction():

@@ -11,7 +11,9 @@ import streetseg_jax
 from streetseg_jax.data.known import CAMVID
 from streetseg_jax.data.sources import open_data
 from streetseg_jax.data.survey import FrameCache, survey
-from streetseg_jax.models.superpixel_cnn import move_at_random
+from streetseg_jax.models.superpixel_cnn import AlexNetSuperpixelCNN, MaskedSuperpixelCNN
+from streetseg_jax.models.superpixel_masks import move_at_random
+from streetseg_jax.models.variables import initialize, nested
 from streetseg_jax.superpixels import energy, graph_cut, handcrafted, retrieval, segments, tiers
 from streetseg_jax.superpixels.sampling import SuperpixelSet
 from tests.helpers import TINY_SCNN, flags, read_json, scene, streetseg, write_scenes
@@ -91,6 +93,68 @@ def test_a_moved_superpixel_stays_whole(draw):
     rows, columns = np.nonzero(move_at_random(mask, mask, np.array(draw)))
     assert (len(rows), np.ptp(rows), np.ptp(columns)) == (6, 2, 1)
     assert (rows[0], columns[0]) == (int(draw[0] * 6), int(draw[1] * 8))
+
+
+def boxed_superpixels(seed):
+    """A network's inputs, for boxes of every size that lie anywhere, the frame's edges included."""
+    rng = np.random.default_rng(seed)
+    sides = [1, 2, 20, 30, 33, 36, 38, 40, 42, 60, 78, 80, 82, 84, 86, 150, 256]
+    ids = np.zeros((1, len(sides), 256, 256), np.uint16)
+    for layer, side in zip(ids[0], sides, strict=True):
+        top, left = rng.integers(-40, 297 - side, 2).clip(0, 256 - side)
+        layer[top : top + side, left : left + side] = 1
+    picks = np.int32([[(which, 1) for which in rng.permutation(len(sides))]])
+    rgb = rng.integers(0, 256, (1, 256, 256, 3)).astype(np.float32)
+    return rgb, ids, picks, rng.random(picks.shape, np.float32)
+
+
+@pytest.mark.parametrize("priors", [True, False])
+def test_alexnet_on_windows_equals_alexnet_on_whole_frames(priors):
+    networks = [AlexNetSuperpixelCNN(5, 16, priors, windowed) for windowed in (False, True)]
+    variables = nested(initialize(networks[0], 0, *boxed_superpixels(0)))
+    whole, windowed = (jax.jit(network.apply) for network in networks)
+    for seed in range(2):
+        expected = whole(variables, *boxed_superpixels(seed))
+        found = windowed(variables, *boxed_superpixels(seed))
+        np.testing.assert_allclose(found, expected, atol=1e-4 * np.ptp(expected))
+    if priors:
+        inputs = boxed_superpixels(2)
+        expected, found = (
+            jax.jit(jax.grad(lambda v, f=f: f(v, *inputs).var()))(variables)
+            for f in (whole, windowed)
+        )
+        for ours, plain in zip(*map(jax.tree.leaves, (found, expected)), strict=True):
+            assert np.linalg.norm(ours - plain) <= 1e-2 * np.linalg.norm(plain)
+
+
+@pytest.mark.parametrize("priors", [True, False])
+def test_the_masked_form_sees_its_superpixel_and_its_place_and_nothing_else(priors):
+    rgb, ids, _, draws = boxed_superpixels(0)
+    ids, draws = np.zeros_like(ids[:, :1]), draws[:, :1]
+    ids[..., 10:40, 230:250], ids[..., 10:25, 230:240] = 1, 2
+    network, picks = MaskedSuperpixelCNN(5, 16, priors), np.int32([[(0, 1)]])
+    variables, apply = (
+        nested(initialize(network, 0, rgb, ids, picks, draws)),
+        jax.jit(network.apply),
+    )
+
+    def scores(rgb, ids):
+        return np.asarray(apply(variables, rgb, ids, picks, draws))
+
+    inside, before = ids[:, 0, ..., None] == 1, scores(rgb, ids)
+    np.testing.assert_array_equal(scores(np.where(inside, rgb, 255 - rgb), ids), before)
+    assert not np.allclose(scores(np.where(inside, 255 - rgb, rgb), ids), before)
+    moved = scores(np.roll(rgb, (90, -70), (1, 2)), np.roll(ids, (90, -70), (2, 3)))
+    assert np.allclose(moved, before) != priors
+
+
+def test_the_masked_form_learns_and_only_it_trains_without_priors(scenes, tmp_path, refused):
+    settings = {"model.scene_weights": "none", "model.width": 32, "train.steps": 40}
+    settings |= {"train.batch": 2, "train.validations": 0, "superpixels.count": 40}
+    arguments = "--data", scenes, "--workdir", tmp_path, *flags(settings)
+    assert "masked" in refused("--config", "scnn:scratch,no_priors,flip", *arguments)
+    assert streetseg("--config", "scnn:masked,flip", *arguments) == 0
+    assert_beats_a_blind_guess(tmp_path, scenes, 0.0)
 
 
 def assert_beats_a_blind_guess(run, scenes, margin):

@@ -195,7 +195,7 @@ def export(
     if size and not is_onnx(out):
         raise UserError("--size is for an ONNX file. A native one takes frames of any size.")
     if size:
-        check_size(*(max(0, n) for n in size[::-1]), "--size")
+        check_size(max(0, size[1]), max(0, size[0]), "--size")
     asked = options or Options()
     stored = read_trusted(model, asked)
     exact = asked.plainest(stored.onnx is not None)

@@ -72,7 +72,9 @@ def _conv(add: Builder, x: _Map, kernel: np.ndarray, bias: Any, **geometry: Any)
 
 def _on_bytes(frame: _Map, normalise: Node, conv: Node) -> tuple[_Map, dict[str, Any]]:
     """The first convolution with the normalisation inside. It pads with the mean's grey."""
-    scale, shift = (np.float32(normalise.attributes[name]) for name in ("scale", "bias"))
+    scale, shift = (
+        np.asarray(normalise.attributes[name], np.float32) for name in ("scale", "bias")
+    )
     zero, kernel = np.uint8(np.clip(np.mean(-shift / scale), 0, 255)), conv.attributes["kernel"]
     bias = np.einsum("hwio,i->o", kernel, scale * zero + shift)
     bias += 0 if conv.attributes["bias"] is None else conv.attributes["bias"]
@@ -95,12 +97,11 @@ def int8_network(output: Node, spans: np.ndarray) -> Any:
         return reader if reader is not None and reader.op == "relu" else None
 
     maps = {source: _Map(add("Transpose", FRAME, perm=[0, 3, 1, 2]), np.float32(1), np.uint8(0))}
-    done: set[Node] = set()
-    if nodes[0].op == "affine" and [reader.op for reader in readers[nodes[0]]] == ["conv"]:
-        done.add(nodes[0])
+    joins_conv = nodes[0].op == "affine" and [reader.op for reader in readers[nodes[0]]] == ["conv"]
+    done = {nodes[0]} if joins_conv else set()
     for node in nodes:
         inputs, settings = [maps[x] for x in node.inputs], node.attributes
-        if node.op == "conv" and node.inputs[0] is nodes[0] and nodes[0] in done:
+        if joins_conv and node in readers[nodes[0]]:
             inputs[0], settings = _on_bytes(inputs[0], nodes[0], node)
         if node in done:
             maps[node] = inputs[0]

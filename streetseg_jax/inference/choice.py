@@ -42,7 +42,8 @@ def race(
     A network of so many `operations` cannot beat the floor in float32, or half of the floor with
     the Winograd tiles of our JAX path.
     """
-    floor, calls, times = _float32_floor(operations), {}, dict[Engine, float]()
+    floor, times = _float32_floor(operations), dict[Engine, float]()
+    calls: dict[Engine, Callable[[], object]] = {}
 
     def measure(engine: Engine) -> None:
         seconds = _HANDICAP[engine.precision] * _seconds(calls[engine])

@@ -47,7 +47,7 @@ class Predictor:
 
     def _make_likelihood_bias(self, height: int, width: int) -> np.ndarray:
         assert self.options.softening is not None
-        bias = rules.likelihood_bias(self.stored.assets["priors"], self.options.softening)
+        bias = rules.likelihood_bias(self.stored.assets, self.options.softening)
         return resize_scores(bias, height, width)
 
     def logits(self, rgb: np.ndarray) -> np.ndarray:

@@ -126,10 +126,18 @@ class DenseMethod:
         return import_encoder(model.encoder, model.weights, fresh)
 
     def make_assets(self, data: TrainingData, inherited: Arrays) -> Arrays:
+        from streetseg_jax.methods.dense_loss import class_weights
         from streetseg_jax.methods.networks import frozen_source, frozen_weights
         from streetseg_jax.recall.rules import location_priors
 
-        assets = {"priors": location_priors(data.survey.location_counts, len(data.frames))}
+        survey = data.survey
+        aspect = float(np.median(survey.sizes[:, 1] / survey.sizes[:, 0]))
+        assets = {
+            "priors": location_priors(survey.location_counts, len(data.frames), aspect),
+            "class_weights": np.asarray(
+                class_weights(self.settings.loss, survey.shares), np.float32
+            ),
+        }
         source = frozen_source(self.settings.model)
         if inherited:
             assets |= {k: v for k, v in inherited.items() if k.startswith(FROZEN)}

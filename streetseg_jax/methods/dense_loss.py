@@ -22,15 +22,19 @@ def bound_loss(settings: Loss) -> Callable[..., jax.Array]:
     return outside.bind(function, settings.args, "loss.args")
 
 
+def class_weights(settings: Loss, shares: np.ndarray) -> np.ndarray:
+    return losses.paper_class_weights(shares) ** settings.class_weight_power
+
+
 def make_loss(
     settings: Loss, labels: LabelSpace, shares: np.ndarray, dtype: np.dtype
 ) -> Callable[[Network, Batch], jax.Array]:
     function = bound_loss(settings)
     groups = [np.array(labels.required_groups())] if settings.kind == "importance_aware" else []
-    class_weights = losses.paper_class_weights(shares) ** settings.class_weight_power
+    by_class = class_weights(settings, shares)
 
     def loss(network: Network, batch: Batch) -> jax.Array:
-        label, weights = batch["label"], (class_weights, batch.get("weights"), AXIS)
+        label, weights = batch["label"], (by_class, batch.get("weights"), AXIS)
         guides = [batch[key] for key in ("patches", "rows", "columns") if key in batch]
         logits = network(batch["image"].astype(dtype), *guides)
         check_logits(logits, len(label), len(labels))

@@ -26,8 +26,13 @@ from streetseg_jax.methods.superpixel_scorer import SuperpixelScorer
 from streetseg_jax.models.graph import Node
 from streetseg_jax.models.layers import AXIS
 from streetseg_jax.models.pretrained import import_encoder
-from streetseg_jax.models.superpixel_cnn import AlexNetSuperpixelCNN, CompactSuperpixelCNN
+from streetseg_jax.models.superpixel_cnn import (
+    AlexNetSuperpixelCNN,
+    CompactSuperpixelCNN,
+    MaskedSuperpixelCNN,
+)
 from streetseg_jax.models.variables import initialize, shapes_of
+from streetseg_jax.runtime import on_accelerator
 from streetseg_jax.settings import Predict, SuperpixelSettings
 from streetseg_jax.storage.card import Plan, StoredModel
 from streetseg_jax.superpixels import tiers
@@ -37,6 +42,7 @@ from streetseg_jax.superpixels.segments import SIZE
 from streetseg_jax.training.step import Batch, Network, Task
 
 _COMPACT_FRAMES = 24_000  # seen in a full run
+_MASKED_STEPS = 20_000
 _PAPER_STEPS, _PAPER_SUPERPIXELS = 60_000, 256
 
 
@@ -56,13 +62,15 @@ class SuperpixelMethod:
 
     @property
     def imports_weights(self) -> bool:
-        return self.settings.model.weights != "none"
+        return self.settings.model.weights != "none" and self.settings.model.form != "masked"
 
     def describe(self) -> str:
         model, kind = self.settings.model, self.settings.augment.kind
-        form = (
-            f"compact form on {model.encoder}" if self._is_compact else "the paper's AlexNet form"
-        )
+        form = {
+            "compact": f"compact form on {model.encoder}",
+            "masked": "masked form",
+            "alexnet": "the paper's AlexNet form",
+        }[model.form]
         start = "pretrained" if self.imports_weights else "from scratch"
         priors = "" if model.priors else ", without location priors"
         return f"Superpixel CNN, {form}, {start}{priors}, augmentation: {kind}"
@@ -77,18 +85,26 @@ class SuperpixelMethod:
         if self._is_compact:
             encoder = make_encoder(model.encoder)
             return CompactSuperpixelCNN(classes, encoder, model.width, model.priors)
-        return AlexNetSuperpixelCNN(classes, model.width, model.priors)
+        if model.form == "masked":
+            return MaskedSuperpixelCNN(classes, model.width, model.priors)
+        return AlexNetSuperpixelCNN(classes, model.width, model.priors, not on_accelerator())
 
     def plan(self, data: TrainingData, minutes: float | None) -> Plan:
         """A batch counts frames, each of which supplies `augment.per_frame` superpixels."""
-        train, on_cpu = self.settings.train, jax.default_backend() == "cpu"
+        train, on_cpu, model = self.settings.train, not on_accelerator(), self.settings.model
+        if self._is_compact and not model.priors:  # not in `check`: runs that have begun resume
+            raise UserError(
+                "The compact form sees the whole frame, so it always knows a superpixel's place. "
+                "To train without location priors, use --config scnn:masked,no_priors."
+            )
         if self._is_compact:
             batch = divisible_batch(train, 4 if on_cpu else 16)
             steps = _COMPACT_FRAMES // batch
         else:
-            superpixels = 16 if minutes and on_cpu else _PAPER_SUPERPIXELS
+            is_masked = model.form == "masked"
+            superpixels = 16 if minutes and on_cpu and not is_masked else _PAPER_SUPERPIXELS
             batch = divisible_batch(train, -(-superpixels // self.settings.augment.per_frame))
-            steps = _PAPER_STEPS
+            steps = _MASKED_STEPS if is_masked else _PAPER_STEPS
         return Plan(SIZE, SIZE, batch, train.steps or steps, precision=training_precision(train))
 
     def initial_weights(self, labels: LabelSpace, plan: Plan) -> Arrays:
@@ -99,9 +115,8 @@ class SuperpixelMethod:
 
     def imported_weights(self, fresh: Arrays) -> Arrays:
         model = self.settings.model
-        return import_encoder(
-            model.encoder if self._is_compact else "alexnet", model.weights, fresh
-        )
+        encoder = model.encoder if self._is_compact else "alexnet"
+        return import_encoder(encoder, model.weights, fresh) if self.imports_weights else {}
 
     def _superpixels(self, data: TrainingData, part: TrainingData | Part) -> SuperpixelSet:
         settings = self.settings
@@ -151,7 +166,8 @@ class SuperpixelMethod:
         self, model: StoredModel, options: Options, select: Select
     ) -> tuple[SuperpixelScorer, Choice]:
         # The compact form pays for its encoder at each call, so nearly every frame should take one.
-        chunk = self.settings.superpixels.count * 9 // 8 + 8 if self._is_compact else 8
+        count = self.settings.superpixels.count
+        chunk = count * 9 // 8 + 8 if self._is_compact else min(48, count)
         network, choice = self._network(len(model.card.labels)), Choice(select(jax_engines()))
         dtype = map_dtype(choice.engine.precision)
         return SuperpixelScorer(network, chunk, dtype, self.settings, model, options), choice

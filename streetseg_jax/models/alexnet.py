@@ -1,5 +1,6 @@
 """Caffe's AlexNet, as a superpixel classifier, a scene descriptor and the FCN baselines."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import flax.linen as nn
@@ -16,6 +17,18 @@ INPUT_SIZE = 227
 _MEAN = np.array([122.7, 116.7, 104.0], np.float32)
 
 
+def centred(rgb: Map) -> Map:
+    return ops.affine(rgb, np.ones(3, np.float32), -_MEAN)
+
+
+def unpadded_conv1(padded: Callable[[Map], Map], x: jax.Array) -> jax.Array:
+    return padded(jnp.pad(x, [(0, 0), (3, 0), (3, 0), (0, 0)]))[:, 2:-1, 2:-1]
+
+
+def unpadded_pool(x: jax.Array) -> jax.Array:
+    return ops.max_pool(jnp.pad(x, [(0, 0), (1, 0), (1, 0), (0, 0)]))[:, 1:, 1:]
+
+
 class AlexNet(nn.Module):
     """Returns pool1, pool2 and fc7, with fc6 and fc7 as convolutions.
 
@@ -28,30 +41,27 @@ class AlexNet(nn.Module):
     pool_first: bool = False  # Places205's AlexNet pools before it normalises
 
     @nn.compact
-    def __call__(self, rgb: Map) -> list[Map]:
+    def __call__(self, rgb: Map, pool2: Map = None) -> list[Map]:
+        """Given `pool2`, it starts there."""
+
         def conv(x: Map, name: str, features: int, k: int, groups: int = 1) -> Map:
             layer = Conv(features, (k, k), groups=groups, use_bias=True, gain=2.0, name=name)
             return ops.relu(layer(x))
 
-        def pool(x: Map) -> Map:
-            if not self.unpadded:
-                return ops.max_pool(x)
-            return ops.max_pool(jnp.pad(x, [(0, 0), (1, 0), (1, 0), (0, 0)]))[:, 1:, 1:]
+        pool: Callable[[Map], Map] = unpadded_pool if self.unpadded else ops.max_pool
 
         def pool_and_normalize(x: Map) -> Map:
             if self.pool_first:
                 return ops.local_response_norm(pool(x))
             return pool(ops.local_response_norm(x))
 
-        x = ops.affine(rgb, np.ones(3, np.float32), -_MEAN)
-        # Inputs are not scaled to unit variance, so a fresh conv1 does that.
-        first = Conv(96, (11, 11), 4, use_bias=True, gain=2 / 64**2, name="conv1")
-        if self.unpadded:
-            x = first(jnp.pad(x, [(0, 0), (3, 0), (3, 0), (0, 0)]))[:, 2:-1, 2:-1]
-        else:
-            x = first(x)
-        pool1 = pool_and_normalize(ops.relu(x))
-        pool2 = pool_and_normalize(conv(pool1, "conv2", 256, 5, 2))
+        pool1 = None
+        if pool2 is None:
+            # Inputs are not scaled to unit variance, so a fresh conv1 does that.
+            first = Conv(96, (11, 11), 4, use_bias=True, gain=2 / 64**2, name="conv1")
+            x = unpadded_conv1(first, centred(rgb)) if self.unpadded else first(centred(rgb))
+            pool1 = pool_and_normalize(ops.relu(x))
+            pool2 = pool_and_normalize(conv(pool1, "conv2", 256, 5, 2))
         x = conv(conv(pool2, "conv3", 384, 3), "conv4", 384, 3, 2)
         x = _Fc6(self.width, self.unpadded, name="fc6")(pool(conv(x, "conv5", 256, 3, 2)))
         x = conv(Dropout(0.5)(ops.relu(x)), "fc7", self.width, 1)

@@ -1,8 +1,8 @@
 """Networks that classify superpixels. Their masks are built on the device.
 
-Both take frames `rgb` [B,256,256,3], their segmentations `segments` [B,S,256,256], the `picks`
+All take frames `rgb` [B,256,256,3], their segmentations `segments` [B,S,256,256], the `picks`
 [B,P,2] to classify as (segmentation, id), and uniform `draws` [B,P,2], which place each superpixel
-at random when `priors` is off. Both return logits [B,P,classes].
+at random when `priors` is off. All return logits [B,P,classes].
 """
 
 import functools
@@ -12,27 +12,14 @@ import jax
 import jax.numpy as jnp
 
 from streetseg_jax.kernels.pooling import resize
+from streetseg_jax.models import ops
 from streetseg_jax.models.alexnet import INPUT_SIZE, AlexNet
+from streetseg_jax.models.alexnet_window import masked_pool2
 from streetseg_jax.models.layers import Conv, Dropout, norm_relu
 from streetseg_jax.models.sfn import encode
+from streetseg_jax.models.superpixel_masks import cut, located, masks_of, move_all
 
-
-def masks_of(segments: jax.Array, picks: jax.Array) -> jax.Array:
-    """bool[B,P,H,W]."""
-    chosen = jax.vmap(lambda maps, which: maps[which])(segments, picks[..., 0])
-    return chosen == picks[..., 1, None, None]
-
-
-def move_at_random(picture: jax.Array, mask: jax.Array, draw: jax.Array) -> jax.Array:
-    """Shift [H,W,...] to any place at which its `mask` [H,W] stays inside."""
-    for axis in (0, 1):
-        used = mask.any(1 - axis)
-        before, after = jnp.argmax(used), jnp.argmax(used[::-1])
-        picture = jnp.roll(picture, (draw[axis] * (before + after + 1)).astype(int) - before, axis)
-    return picture
-
-
-_move_all = jax.vmap(jax.vmap(move_at_random))
+_WINDOW, _BANDS = 48, 16  # of the masked form
 
 
 class AlexNetSuperpixelCNN(nn.Module):
@@ -41,18 +28,63 @@ class AlexNetSuperpixelCNN(nn.Module):
     classes: int
     width: int = 4096
     priors: bool = True
+    windowed: bool = True  # False computes every copy whole, to the same result
 
     @nn.compact
     def __call__(
         self, rgb: jax.Array, segments: jax.Array, picks: jax.Array, draws: jax.Array
     ) -> jax.Array:
-        masks = masks_of(segments, picks)
-        frames = rgb[:, None] * masks[..., None]
-        frames = frames if self.priors else _move_all(frames, masks, draws)
-        frames = resize(frames.reshape(-1, *rgb.shape[1:]), (INPUT_SIZE, INPUT_SIZE))
-        fc7 = AlexNet(self.width, unpadded=True, name="encoder")(frames)[-1]
+        encoder = AlexNet(self.width, unpadded=True, name="encoder")
+        if self.windowed and not self.is_initializing():
+            params = self.variables["params"]["encoder"]
+            pool2 = masked_pool2(params, rgb, segments, picks, None if self.priors else draws)
+            fc7 = encoder(None, pool2)[-1]
+        else:
+            masks = masks_of(segments, picks)
+            frames = rgb[:, None] * masks[..., None]
+            frames = frames if self.priors else move_all(frames, masks, draws)
+            fc7 = encoder(resize(frames.reshape(-1, *rgb.shape[1:]), (INPUT_SIZE, INPUT_SIZE)))[-1]
         logits = Conv(self.classes, (1, 1), use_bias=True, gain=0.01, name="classifier")(fc7)
         return logits.reshape(*picks.shape[:2], -1)
+
+
+def _dense_head(x: jax.Array, width: int, classes: int) -> jax.Array:
+    """fc6, fc7 and the classifier, on features [B,P,F]."""
+    x = x[:, None]
+    for name in ("fc6", "fc7"):
+        x = norm_relu(Conv(width, (1, 1), name=name)(Dropout(0.1)(x)), f"{name}_bn")
+    return Conv(classes, (1, 1), use_bias=True, gain=0.1, name="classifier")(x)[:, 0]
+
+
+class MaskedSuperpixelCNN(nn.Module):
+    """A small AlexNet on a window that is black outside the superpixel, with its place beside it.
+
+    The place is how much of each band of rows, and of columns, the superpixel's box covers.
+    """
+
+    classes: int
+    width: int = 256
+    priors: bool = True
+
+    @nn.compact
+    def __call__(
+        self, rgb: jax.Array, segments: jax.Array, picks: jax.Array, draws: jax.Array
+    ) -> jax.Array:
+        chosen, first, last, shifts = located(segments, picks, None if self.priors else draws)
+        window = jax.vmap(functools.partial(cut, rgb, segments, side=_WINDOW))
+        pixels, masks = window(chosen, (first + last + 1 - _WINDOW) // 2 - shifts)
+        x = jnp.concatenate([(pixels - 110 * masks) / 64, masks], -1).astype(rgb.dtype)
+        x = ops.max_pool(norm_relu(Conv(32, (5, 5), 2, name="conv1")(x), "conv1_bn"))
+        x = ops.max_pool(norm_relu(Conv(64, name="conv2")(x), "conv2_bn"))
+        for name, features in (("conv3", 96), ("conv4", 96), ("conv5", 64)):
+            x = norm_relu(Conv(features, name=name)(x), f"{name}_bn")
+        band = rgb.shape[1] / _BANDS
+        before = [
+            (edge[..., None] / band - jnp.arange(_BANDS)).clip(0, 1) for edge in (first, last + 1)
+        ]
+        parts = ops.max_pool(x), 6 * (before[1] - before[0])
+        x = jnp.concatenate([part.reshape(*picks.shape[:2], -1) for part in parts], -1)
+        return _dense_head(x.astype(rgb.dtype), self.width, self.classes)
 
 
 def _halve(x: jax.Array, step: int = 2) -> list[jax.Array]:
@@ -89,9 +121,7 @@ class CompactSuperpixelCNN(nn.Module):
             x = norm_relu(x, f"stage{stage}_bn")
             weights = cover.reshape(*picks.shape[:2], -1).astype(x.dtype)
             features.append(weights @ x.reshape(len(x), -1, x.shape[-1]) / area)
-        place = covers[-1] if self.priors else _move_all(covers[-1], covers[-1] > 0, draws)
+        place = covers[-1] if self.priors else move_all(covers[-1], covers[-1] > 0, draws)
         features.append(8 * place.reshape(*picks.shape[:2], -1) / area)
-        x = jnp.concatenate(features, -1).astype(rgb.dtype)[:, None]
-        for name in ("fc6", "fc7"):
-            x = norm_relu(Conv(self.width, (1, 1), name=name)(Dropout(0.1)(x)), f"{name}_bn")
-        return Conv(self.classes, (1, 1), use_bias=True, gain=0.1, name="classifier")(x)[:, 0]
+        x = jnp.concatenate(features, -1).astype(rgb.dtype)
+        return _dense_head(x, self.width, self.classes)

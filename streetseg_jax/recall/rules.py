@@ -10,21 +10,29 @@ from typing import Any
 
 import numpy as np
 
+from streetseg_jax.arrays import Arrays
+
 PRIOR_FLOOR = 1e-5
 
 
-def location_priors(counts: np.ndarray, frames: int) -> np.ndarray:
-    """[h,w,classes]: the share of frames with each class at each place, smoothed and floored."""
+def location_priors(counts: np.ndarray, frames: int, aspect: float) -> np.ndarray:
+    """[h,w,classes]: the share of frames with each class at each place, smoothed and floored.
+
+    The smoothing is round on frames that are `aspect` times as wide as they are high.
+    """
     from scipy import ndimage
 
-    sigma = 40 / 2048 * counts.shape[1]
-    smooth = ndimage.gaussian_filter(counts / frames, (sigma, sigma, 0), mode="nearest")
+    down, across = 40 / 2048 * np.array(counts.shape[:2]) * (aspect, 1)
+    smooth = ndimage.gaussian_filter(counts / frames, (down, across, 0), mode="nearest")
     return np.maximum(smooth, PRIOR_FLOOR).astype(np.float32)
 
 
-def likelihood_bias(priors: np.ndarray, softening: float) -> np.ndarray:
-    """The maximum-likelihood rule: -log((1 - a) + a * prior). It is literal at a = 1."""
-    return -np.log(1 - softening + softening * priors)
+def likelihood_bias(assets: Arrays, softening: float) -> np.ndarray:
+    """The maximum-likelihood rule: -log((1 - a) + a * prior). It is literal at a = 1.
+
+    Class weights in training already correct for the prior, so those that a run has stored go.
+    """
+    return -np.log((1 - softening + softening * assets["priors"]) * assets.get("class_weights", 1))
 
 
 @dataclasses.dataclass(frozen=True)
