@@ -138,7 +138,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "data.shares": (1, 3),
         "data.crop": 320,
         "train.batch": 6,
-        "train.steps": 7000,
+        "train.steps": 3764,
         "train.validations": 4,
         "augment.min_scale": 0.75,
         "augment.max_scale": 1.5,
