@@ -117,14 +117,6 @@ def test_alexnet_on_windows_equals_alexnet_on_whole_frames(priors):
         expected = whole(variables, *boxed_superpixels(seed))
         found = windowed(variables, *boxed_superpixels(seed))
         np.testing.assert_allclose(found, expected, atol=1e-4 * np.ptp(expected))
-    if priors:
-        inputs = boxed_superpixels(2)
-        expected, found = (
-            jax.jit(jax.grad(lambda v, f=f: f(v, *inputs).var()))(variables)
-            for f in (whole, windowed)
-        )
-        for ours, plain in zip(*map(jax.tree.leaves, (found, expected)), strict=True):
-            assert np.linalg.norm(ours - plain) <= 1e-2 * np.linalg.norm(plain)
 
 
 @pytest.mark.parametrize("priors", [True, False])

@@ -49,7 +49,14 @@ def data(scenes, tmp_path):
 def test_a_run_records_itself(sfn_run):
     rows, card = metric_rows(sfn_run), read_json(sfn_run / "run.json")
     assert [step for step, _ in rows] == list(range(1, 201)) and rows[-1][1] < rows[0][1] / 2
-    assert card["plan"] == {"height": 48, "crop": 48, "batch": 4, "steps": 200, "earlier": []}
+    assert card["plan"] == {
+        "height": 48,
+        "crop": 48,
+        "batch": 4,
+        "steps": 200,
+        "earlier": [],
+        "precision": "float32",
+    }
     assert card["started"]["versions"]["jax"] == jax.__version__ and card["data"]["fingerprint"]
     content, losses = next((sfn_run / "tensorboard").iterdir()).read_bytes(), []
     while content:
