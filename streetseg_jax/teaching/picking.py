@@ -15,14 +15,15 @@ _ALIKE = 0.9  # the correlation of thumbnails above which a frame starts to repe
 
 
 def doubt(result: Result) -> float:
-    """About how many possible people a frame has, plus a little for doubt about the rest."""
+    """How many people the model half sees in a frame, plus a little for doubt about the rest."""
     probabilities = softmax(result.logits)
     belief = probabilities[..., list(result.classes.protected)].sum(-1)
-    # Each blob of faint belief may be a person. Their number says more than their size.
-    ids, count = ndimage.label(belief > 0.02)
-    unsure = np.bincount(ids.ravel(), (np.sqrt(belief) * (1 - belief)).ravel(), count + 1)[1:]
-    people = ((unsure / (0.0005 * belief.size)) ** 0.1).sum()
-    return float(people + 1 - probabilities.max(-1).mean())
+    # Peaks over an upright patch count each person of a crowd, and neither specks nor faint haze.
+    tall, reach = (max(1, round(len(belief) / parts)) for parts in (18, 10))
+    upright = ndimage.uniform_filter(belief, (tall, 1))
+    peaks = upright[upright == ndimage.maximum_filter(upright, (reach, tall))]
+    people = (peaks[peaks < 0.9] / 0.45).clip(max=1) ** 8
+    return float(people.sum() + 1 - probabilities.max(-1).mean())
 
 
 @dataclasses.dataclass(frozen=True)
