@@ -73,7 +73,7 @@ class Tracker:
             rows = sorted(set(range(len(expected))) - {row for row, _ in pairs})
             lost = [self._tracks[row] for row in rows]
             steady = [row for row in rows if self._tracks[row].seen > 2]
-            is_merged = (_inside(expected[steady], boxes) > 0.6).any(0)
+            is_merged = _inside(expected[steady], boxes).max(0, initial=0) > 0.6
             for column, track in owners.items():
                 if is_merged[column] and track.seen > 2:  # the box is two people's: keep walking
                     size = np.minimum(

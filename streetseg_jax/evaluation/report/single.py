@@ -58,7 +58,7 @@ def _confusion(metrics: Metrics, labels: LabelSpace) -> Html:
     shown = np.sort(np.argsort(-counts.sum(1), kind="stable")[:_LARGEST_MATRIX])
     counts = np.column_stack([counts, metrics["unclassified"]])
     columns = [*shown, -1] if counts[:, -1].any() else list(shown)
-    shares = (counts / np.maximum(counts.sum(1, keepdims=True), 1))[np.ix_(shown, columns)]
+    shares = (counts / np.maximum(counts.sum(1, keepdims=True), 1))[shown][:, columns]
     names = [labels.names[i] for i in shown]
 
     def cell(share: float) -> Html:
