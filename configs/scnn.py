@@ -14,7 +14,7 @@ def get_config() -> ConfigDict:
                 "form": "compact",  # masked, which sees one superpixel; or alexnet, the paper's
                 "encoder": "resnet18",  # of the compact form, and of deep retrieval
                 "weights": "imagenet",  # "none" or a file: safetensors; .onnx or .caffemodel
-                "width": 256,  # of fc6 and fc7
+                "width": 256,  # of fc6 and fc7; the masked form's convolutions grow with it
                 "priors": True,  # False moves each superpixel to a random place
                 "scene_weights": "",  # for retrieval: Places AlexNet's file; empty: as `weights`
             },

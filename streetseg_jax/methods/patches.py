@@ -21,7 +21,7 @@ from streetseg_jax.inference.frames import working_size
 from streetseg_jax.models.encoders import find_encoder
 from streetseg_jax.models.encoders.dinov2 import PATCH
 from streetseg_jax.progress import progress
-from streetseg_jax.runtime import cache_dir
+from streetseg_jax.runtime import cache_dir, frames_in_flight
 from streetseg_jax.threads import ahead
 
 _PIXELS = 12  # of the network's frame, a patch: the backbone sees it a sixth larger
@@ -70,7 +70,8 @@ class PatchFeatures:
             return self._keep(resize_image(rgb, *working_size(rgb.shape, sampler.height, 4)))
 
         count = len(sampler.frames)
-        paths = list(progress(ahead(keep, range(count), 2), "Backbone", count, "photo"))
+        kept = ahead(keep, range(count), frames_in_flight())
+        paths = list(progress(kept, "Backbone", count, "photo"))
         side = int(sampler.crop / sampler.augmentation.min_scale / _PIXELS) + 3
         centres = (np.arange(-(-sampler.crop // 8)) + 0.5) * 8 / sampler.crop
 

@@ -123,7 +123,8 @@ class SuperpixelMethod:
         views = tiers.views(settings.augment.kind, settings.superpixels.count)
         majority = tiers.majority_classes(data.labels, data.survey.shares, settings.data.majority)
         compactness = settings.superpixels.compactness
-        return SuperpixelSet(part.frames, part.survey, views, majority, compactness)
+        room = settings.data.cache_mb * len(part.frames) / len(data.frames)
+        return SuperpixelSet(part.frames, part.survey, views, majority, compactness, room)
 
     def make_task(self, data: TrainingData, plan: Plan, assets: Arrays) -> Task:
         settings, augment = self.settings, self.settings.augment

@@ -74,10 +74,11 @@ class MaskedSuperpixelCNN(nn.Module):
         window = jax.vmap(functools.partial(cut, rgb, segments, side=_WINDOW))
         pixels, masks = window(chosen, (first + last + 1 - _WINDOW) // 2 - shifts)
         x = jnp.concatenate([(pixels - 110 * masks) / 64, masks], -1).astype(rgb.dtype)
-        x = ops.max_pool(norm_relu(Conv(32, (5, 5), 2, name="conv1")(x), "conv1_bn"))
-        x = ops.max_pool(norm_relu(Conv(64, name="conv2")(x), "conv2_bn"))
-        for name, features in (("conv3", 96), ("conv4", 96), ("conv5", 64)):
-            x = norm_relu(Conv(features, name=name)(x), f"{name}_bn")
+        unit = max(1, self.width // 8)
+        x = ops.max_pool(norm_relu(Conv(unit, (5, 5), 2, name="conv1")(x), "conv1_bn"))
+        x = ops.max_pool(norm_relu(Conv(2 * unit, name="conv2")(x), "conv2_bn"))
+        for name, units in (("conv3", 3), ("conv4", 3), ("conv5", 2)):
+            x = norm_relu(Conv(units * unit, name=name)(x), f"{name}_bn")
         band = rgb.shape[1] / _BANDS
         before = [
             (edge[..., None] / band - jnp.arange(_BANDS)).clip(0, 1) for edge in (first, last + 1)

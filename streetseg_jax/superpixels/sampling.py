@@ -1,5 +1,6 @@
 """The training set of superpixels, and samples that depend only on the seed and their place."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -25,10 +26,13 @@ class SuperpixelSet:
         views: Sequence[View],
         majority: Sequence[int],
         compactness: float,
+        cache_mb: float = 0,
     ) -> None:
         self.frames, self.classes = frames, survey.counts.shape[1]
         self._counts = list(dict.fromkeys(view.superpixels for view in views))
         self._cache = SegmentCache(compactness)
+        room = int(cache_mb * 2**20 / (SIZE * SIZE * (4 + 2 * len(self._counts))))
+        self.frame = functools.lru_cache(room)(self._frame)
 
         def rows_of(index: int) -> np.ndarray:
             _, label, segments = self.frame(index)
@@ -46,7 +50,7 @@ class SuperpixelSet:
 
         self.rows = list(passing(ahead(rows_of, range(len(frames))), "Superpixels", len(frames)))
 
-    def frame(self, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _frame(self, index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The photo, the label and all segmentations, the main one first, at the method's size."""
         example = self.frames[index]
         image = resize_image(example.image, SIZE, SIZE)

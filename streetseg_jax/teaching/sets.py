@@ -22,7 +22,7 @@ from streetseg_jax.inference.predictor import Predictor
 from streetseg_jax.loading import load_model
 from streetseg_jax.progress import progress
 from streetseg_jax.recall.objects import mask_of
-from streetseg_jax.runtime import cache_dir
+from streetseg_jax.runtime import cache_dir, frames_in_flight
 from streetseg_jax.settings import Data
 from streetseg_jax.teaching.boxes import taught_label
 from streetseg_jax.threads import ahead
@@ -84,7 +84,7 @@ class Teacher:
             if name in dataset.splits
         }
         entries = [entry for split in taught.values() for entry in split]
-        made = ahead(lambda entry: entry.load().name, entries, workers=2)
+        made = ahead(lambda entry: entry.load().name, entries, frames_in_flight())
         list(progress(made, f"Teacher on {dataset.name}", len(entries), "photo"))
         reason = f"Model-labelled by a teacher{', and corrected by boxes' * dataset.boxes_only}."
         identity = self.model.card.identity
