@@ -65,6 +65,19 @@ def test_the_race_is_run_once_and_reported(ranged, scenes, racing, monkeypatch, 
         streetseg_jax.load(ranged, height=64).predict(FRAMES[0])
 
 
+def test_a_winner_is_final_only_after_a_second_win(racing, monkeypatch):
+    runners = [Engine("openvino", "int8"), Engine("onnxruntime", "int8")]
+    winners = [runners[1], runners[0], runners[0]]
+    monkeypatch.setattr(choice, "race", lambda _, start, __: start(winners[0]) and winners.pop(0))
+    monkeypatch.setattr(choice, "_SECOND_RACE", -1)
+
+    def chosen():
+        network = choice.Choice(runners).fastest(lambda e: lambda *_: e, "network", lambda _: 0)
+        return network(FRAMES[0], (48, 64))
+
+    assert [chosen() for _ in range(5)] == [runners[1], *[runners[0]] * 4]
+
+
 @pytest.mark.parametrize(
     ("seconds", "floor", "winner", "compiled"),
     [((1, 2, 4), 9, 0, 2), ((3, 2, 4), 1, 1, 3), ((1, 2, 1.1), 1, 2, 3)],

@@ -18,6 +18,9 @@ from streetseg_jax.runtime import cache_dir, cpu_name
 Select = Callable[[Sequence[Engine]], list[Engine]]
 # A coarser precision must be this much faster to be chosen.
 _HANDICAP = {"float32": 1.0, "bfloat16": 1.1, "int8": 1.15}
+# Other work on the machine can decide a race. So a winner is final only once it has won again,
+# so many seconds later or more.
+_SECOND_RACE = 3600
 
 
 def _seconds(function: Callable[[], object]) -> float:
@@ -80,9 +83,13 @@ class Choice:
         versions = [metadata.version(name) for name in sorted({e.name for e in self.engines})]
         key = repr((identity, self.engines, versions, cpu_name()))
         path = cache_dir("engines") / hashlib.sha256(key.encode()).hexdigest()[:32]
-        with contextlib.suppress(OSError, KeyError, ValueError):
-            self.engine = {str(engine): engine for engine in self.engines}[path.read_text()]
-            return make(self.engine)
+        earlier: list[str] = []
+        with contextlib.suppress(OSError, LookupError, ValueError):
+            earlier = path.read_text().splitlines()[-2:]
+            is_confirmed = earlier.count(earlier[-1]) == 2
+            if is_confirmed or time.time() - path.stat().st_mtime < _SECOND_RACE:
+                self.engine = {str(engine): engine for engine in self.engines}[earlier[-1]]
+                return make(self.engine)
         winner: list[Network] = []
         lock = threading.Lock()
 
@@ -95,7 +102,7 @@ class Choice:
 
             self.engine = race(self.engines, start, operations(frame.shape[:2]))
             with contextlib.suppress(OSError):  # a read-only home costs only time
-                write_durably(path, str(self.engine).encode())
+                write_durably(path, "\n".join([*earlier[-1:], str(self.engine)]).encode())
             return networks[self.engine]
 
         def run(frame: np.ndarray, canvas: tuple[int, int]) -> Any:
