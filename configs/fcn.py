@@ -64,6 +64,25 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "fcn8s": {"model.stride": 8},
     "fcn32s": {"model.stride": 32},
+    # Starting weights for every AlexNet, from --data camvid --data BDD --teacher accurate.
+    "distilled": {
+        "data.holdout": "???????[01]-*",
+        "data.shares": (1, 2),
+        "train.batch": 32,
+        "train.steps": 2500,
+        "augment.min_scale": 0.9,
+        "augment.max_scale": 1.5,
+        "augment.jitter": 1.0,
+        "loss.class_weight_power": 0.5,
+        "optimizer.learning_rate": 3e-4,
+    },
+    # With that run as --init.
+    "from_distilled": {
+        "data.train_on_val": True,
+        "train.batch": 16,
+        "train.steps": 1000,
+        "optimizer.pretrained_rate": 0.5,
+    },
 }
 
 SWEEPS: dict[str, Any] = {"strides": {"presets": ["fcn32s", "fcn8s"]}}

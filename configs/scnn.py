@@ -65,6 +65,13 @@ def get_config() -> ConfigDict:
 
 # Neither colour changes nor class weights, so that `augment.kind` is all the augmentation.
 _BARE = {"augment.jitter": 0.0, "loss.class_weight_power": 0.0}
+_ADAMW = {
+    "model.weights": "none",
+    "optimizer.kind": "adamw",
+    "optimizer.learning_rate": 1e-4,
+    "optimizer.warmup": 0.05,
+    "optimizer.drop_every": 0,
+}
 
 PRESETS: dict[str, dict[str, Any]] = {
     # Applied first when there is no --data.
@@ -102,12 +109,15 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "scratch": {"model.weights": "none"},
     # After `alexnet`, where its ImageNet weights are not at hand.
-    "alexnet_scratch": {
-        "model.weights": "none",
-        "optimizer.kind": "adamw",
-        "optimizer.learning_rate": 1e-4,
-        "optimizer.warmup": 0.05,
-        "optimizer.drop_every": 0,
+    "alexnet_scratch": _ADAMW,
+    # Or, with a run of `fcn:distilled` as --init.
+    "from_distilled": _ADAMW
+    | {
+        "augment.per_frame": 16,
+        "optimizer.pretrained_rate": 1.0,
+        "train.steps": 2000,
+        "predict.mrf_lambda": 0.03,
+        "predict.edge_weight": "decreasing",
     },
     # The paper's ablations, as in `scnn:masked,flip`.
     "no_augmentation": _BARE | {"augment.kind": "none"},
