@@ -61,7 +61,7 @@ class ConfigFile:
     sweeps: Mapping[str, object]
 
     @classmethod
-    def read(cls, path: Path) -> "ConfigFile":
+    def read(cls, path: Path) -> ConfigFile:
         try:
             module = runpy.run_path(str(path))
             config = module["get_config"]()
@@ -71,7 +71,7 @@ class ConfigFile:
             raise UserError(f"get_config() in {path} must return a ConfigDict with a 'method'.")
         return cls(flatten(config.to_dict()), module.get("PRESETS", {}), module.get("SWEEPS", {}))
 
-    def packaged(self) -> "ConfigFile":
+    def packaged(self) -> ConfigFile:
         """The config that this one extends."""
         method = str(self.values["method"])
         if method not in METHODS:
@@ -91,7 +91,7 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def _literal(text: str) -> object:
     try:
         return ast.literal_eval(text.capitalize() if text.lower() in ("true", "false") else text)
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         return text
 
 

@@ -4,14 +4,12 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
 from streetseg_jax.errors import UserError
-
-Item = TypeVar("Item")
 
 
 def _visible_gpus() -> int:
@@ -85,7 +83,7 @@ def say(message: object) -> None:
         print(message, flush=True)
 
 
-def my_share(items: Sequence[Item]) -> Sequence[Item]:
+def my_share[Item](items: Sequence[Item]) -> Sequence[Item]:
     """This host's items; over all hosts, each appears once."""
     return items[jax.process_index() :: jax.process_count()]
 

@@ -21,7 +21,7 @@ class Given(str):
     target: object
 
     @classmethod
-    def of(cls, target: object) -> "Given":
+    def of(cls, target: object) -> Given:
         named: Any = getattr(target, "func", target)  # of a partial
         named = named if hasattr(named, "__qualname__") else type(named)
         given = cls(f"{named.__module__}:{named.__qualname__}")
@@ -30,7 +30,7 @@ class Given(str):
             _unimportable[given] = target
         return given
 
-    def __deepcopy__(self, memo: object) -> "Given":
+    def __deepcopy__(self, memo: object) -> Given:
         return self
 
 

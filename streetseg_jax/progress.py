@@ -30,4 +30,6 @@ def text_table(header: Iterable[Any], rows: Iterable[Iterable[Any]]) -> str:
     """Aligned columns for a terminal."""
     lines = [list(map(str, row)) for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return "\n".join(
+        "  ".join(map(str.ljust, line, widths, strict=False)).rstrip() for line in lines
+    )

@@ -3,17 +3,13 @@
 import collections
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 from streetseg_jax.runtime import cores
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
-
-def ahead(
+def ahead[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], workers: int | None = None
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """`map` in worker threads, in order, holding at most `workers` + 1 results at a time."""
     workers = workers or min(cores(), 16)
     pending: collections.deque[Future[Result]] = collections.deque()

@@ -6,11 +6,9 @@ import math
 import types
 import typing
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from streetseg_jax.errors import UserError, unknown
-
-Built = TypeVar("Built")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +26,7 @@ Share = Annotated[float, Range(0, 1, "a share from 0 to 1")]
 Byte = Annotated[int, Range(0, 255, "from 0 to 255")]
 
 
-def build(kind: type[Built], value: object, where: str) -> Built:
+def build[Built](kind: type[Built], value: object, where: str) -> Built:
     """Absent fields take their defaults. `where` names the value in messages."""
     return _convert(kind, value, where)
 

@@ -35,7 +35,9 @@ def best_by_brute_force(model, labels, pair):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_each_swap_is_optimal_and_the_result_is_a_local_minimum(seed):
+@pytest.mark.parametrize("maxflow", [True, False])
+def test_each_swap_is_optimal_and_the_result_is_a_local_minimum(seed, maxflow, monkeypatch):
+    monkeypatch.setattr("streetseg_jax.superpixels.min_cut.has_maxflow", lambda: maxflow)
     model, labels = random_energy(seed), np.random.default_rng(seed).integers(0, 4, 7)
     final = graph_cut.minimize(model)
     assert model(final) <= model(model.unary.argmin(1))

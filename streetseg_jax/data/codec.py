@@ -1,7 +1,5 @@
 """Stored labels: the one type that turns values and colours into classes, and back."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterable, Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Examples, splits and data sets, whatever they are read from."""
 
-from __future__ import annotations
-
 import dataclasses
 import fnmatch
 import functools

@@ -1,7 +1,5 @@
 """Label spaces: class names and colours, and what is known about a class from its name."""
 
-from __future__ import annotations
-
 import colorsys
 import dataclasses
 import re

@@ -1,7 +1,5 @@
 """The one way in which a model's classes meet a data set's."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 

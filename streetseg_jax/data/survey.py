@@ -62,7 +62,7 @@ class Survey:
     people: np.ndarray  # [objects,5]: frame, top, left, bottom, right of each protected component
 
     @classmethod
-    def joined(cls, parts: Sequence["Survey"]) -> "Survey":
+    def joined(cls, parts: Sequence[Survey]) -> Survey:
         if len(parts) == 1:
             return parts[0]
         starts = np.cumsum([0, *(len(part.digests) for part in parts)])

@@ -1,7 +1,5 @@
 """One or several data sets, surveyed and joined by class name for training."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """The confusion matrix and the scores that follow from it."""
 
-from __future__ import annotations
-
 import dataclasses
 
 import numpy as np

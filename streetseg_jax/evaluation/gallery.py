@@ -1,7 +1,5 @@
 """The few frames and objects that a report shows."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
 

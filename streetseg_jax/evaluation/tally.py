@@ -1,7 +1,5 @@
 """The one evaluator: what is counted in a frame, and how the counts of frames add up."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any

@@ -106,7 +106,7 @@ class GraphExecutor:
                 maps[node] = _apply(node, inputs, [sizes[s] for s in node.inputs], own, tile)
             return list(maps[nodes[-1]].astype(jnp.float32))
 
-        weights = list(map(self._prepared, nodes, tiles))
+        weights = list(map(self._prepared, nodes, tiles, strict=False))
         program = jit_once(network, (structure(nodes[-1]), tiles, self._dtype), weights, *inputs)
         return functools.partial(program, weights)
 

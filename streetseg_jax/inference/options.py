@@ -20,7 +20,7 @@ CHOICES = {
 }
 
 
-def chosen(options: "Predict | Options") -> dict[str, Any]:
+def chosen(options: Predict | Options) -> dict[str, Any]:
     """The fields that are not None."""
     return {k: v for k, v in dataclasses.asdict(options).items() if v is not None}
 
@@ -75,13 +75,13 @@ class Options:
         names = {field.name for field in dataclasses.fields(Predict)} - {"bias"}
         return build(Predict, {k: v for k, v in chosen(self).items() if k in names}, "options")
 
-    def plainest(self, is_onnx: bool) -> "Options":
+    def plainest(self, is_onnx: bool) -> Options:
         """With the engine and precision that every machine has for such a model."""
         if is_onnx:
             return dataclasses.replace(self, engine="onnxruntime", precision="auto")
         return dataclasses.replace(self, engine="jax", precision="float32")
 
-    def resolve(self, card: Card, defaults: Predict) -> "Options":
+    def resolve(self, card: Card, defaults: Predict) -> Options:
         """With the model's own settings filled in. Refuses what its calibration does not cover.
 
         `defaults` are the method's, and None where an option does not apply to it.

@@ -51,9 +51,7 @@ def _track(tracker: Tracker, result: Result) -> Result:
     return result
 
 
-def video_results(
-    label: Labeller, video: Video, every: int
-) -> Generator[tuple[Frame, Result], None, None]:
+def video_results(label: Labeller, video: Video, every: int) -> Generator[tuple[Frame, Result]]:
     """Decoding and labelling overlap. Only the tracker needs the frames in order."""
 
     def work(frame: Frame) -> tuple[Frame, Result]:

@@ -20,8 +20,6 @@ Pair = tuple[int, int]
 _POINTS = (0, 1, -1, 2, -2, 1 / 2, -1 / 2, 3 / 2, -3 / 2, 2 / 3, -2 / 3)
 _FEW_POINTS = (0, 2 / 3, -2 / 3, 3 / 2, -3 / 2)  # for 5 or 6, these halve the error of bfloat16
 HALF_POINTS = 6  # With more on an axis, rounding the operands to bfloat16 would show.
-# From JAX 0.12 on, XLA vectorises a sum of broadcasts; before, a stack of sums is 5 times faster.
-_BROADCAST = jax.__version_info__ >= (0, 12)
 
 
 @functools.cache
@@ -43,20 +41,12 @@ def matrices(tile: int, kernel: int) -> tuple[np.ndarray, np.ndarray, np.ndarray
 
 def _combine(matrix: np.ndarray, terms: Sequence[jax.Array], axis: int) -> jax.Array:
     """out[i] = sum_j matrix[i,j] * terms[j], with i as a new axis, in one fused pass."""
-    if _BROADCAST:
-        shape = (-1,) + (1,) * (terms[0].ndim - axis)
-        products = [
-            lax.expand_dims(term, [axis]) * column.reshape(shape)
-            for term, column in zip(terms, matrix.T, strict=True)
-        ]
-        return functools.reduce(lax.add, products)
-    rows = [
-        functools.reduce(
-            lax.add, [t if c == 1 else lax.mul(t, c) for t, c in zip(terms, row, strict=True) if c]
-        )
-        for row in matrix
+    shape = (-1,) + (1,) * (terms[0].ndim - axis)
+    products = [
+        lax.expand_dims(term, [axis]) * column.reshape(shape)
+        for term, column in zip(terms, matrix.T, strict=True)
     ]
-    return lax.concatenate([lax.expand_dims(row, [axis]) for row in rows], axis)
+    return functools.reduce(lax.add, products)
 
 
 def _windows(x: jax.Array, size: int, step: int, axis: int) -> list[jax.Array]:
@@ -106,7 +96,7 @@ def transform_kernel(kernel: jax.Array | np.ndarray, tile: Pair) -> jax.Array | 
 
 
 def _transforms(size: Pair, tile: Pair) -> tuple[Sequence[np.ndarray], Sequence[np.ndarray]]:
-    (a_rows, _, b_rows), (a_columns, _, b_columns) = map(matrices, tile, size)
+    (a_rows, _, b_rows), (a_columns, _, b_columns) = map(matrices, tile, size, strict=False)
     return (a_rows, a_columns), (b_rows, b_columns)
 
 

@@ -3,8 +3,6 @@
 Applying a Flax network to a `Node` instead of an array records each operation of `ops`.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import hashlib
 import json

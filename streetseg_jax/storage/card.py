@@ -1,7 +1,5 @@
 """What a stored model says about itself. Run directories and exported files share it."""
 
-from __future__ import annotations
-
 import dataclasses
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""Alpha-beta swap: the only use of PyMaxflow, which is GPL and so imported only when it runs.
+"""Alpha-beta swap.
 
 The pair costs break the triangle inequality, so alpha expansion would not be valid.
 """
@@ -7,19 +7,12 @@ import itertools
 
 import numpy as np
 
-from streetseg_jax.errors import UserError
 from streetseg_jax.superpixels.energy import Energy
+from streetseg_jax.superpixels.min_cut import min_cut
 
 
 def best_swap(energy: Energy, labels: np.ndarray, alpha: int, beta: int) -> np.ndarray:
     """The lowest labelling that differs only by exchanges between `alpha` and `beta`."""
-    try:
-        import maxflow
-    except ImportError as error:
-        raise UserError(
-            "The MRF needs PyMaxflow: install the 'mrf' extra, or pass --mrf-lambda 0."
-        ) from error
-
     free = (labels == alpha) | (labels == beta)
     nodes = np.flatnonzero(free)
     if not len(nodes):
@@ -33,16 +26,16 @@ def best_swap(energy: Energy, labels: np.ndarray, alpha: int, beta: int) -> np.n
         + np.bincount(own, energy.weights[edge] * energy.pairs[label, fixed], len(nodes))
         for label in (alpha, beta)
     )
-    graph = maxflow.GraphFloat()
-    ids = graph.add_nodes(len(nodes))
     inner = ends[:, 0] & ends[:, 1]
-    if inner.any():
-        capacity = energy.weights[inner] * energy.pairs[alpha, beta]
-        graph.add_edges(*place[energy.edges[inner]].T, capacity, capacity)
-    graph.add_grid_tedges(ids, beta_cost, alpha_cost)
-    graph.maxflow()
+    edges, capacity = place[energy.edges[inner]], energy.weights[inner] * energy.pairs[alpha, beta]
+    # Most swaps need no cut: no node could repay its change, even by mending all its borders.
+    is_beta, extra = labels[nodes] == beta, beta_cost - alpha_cost
+    borders = capacity * np.not_equal(*is_beta[edges.T])
+    gain = np.bincount(edges.ravel(), borders.repeat(2), len(nodes))
+    if (np.where(is_beta, -extra, extra) >= gain).all():
+        return labels
     swapped = labels.copy()
-    swapped[nodes] = np.where(graph.get_grid_segments(ids), beta, alpha)
+    swapped[nodes] = np.where(min_cut(extra, edges, capacity), beta, alpha)
     return swapped
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Generic, TypeVar
 
 import numpy as np
 from scipy import ndimage
@@ -10,7 +9,6 @@ from scipy import ndimage
 from streetseg_jax.data.audit import NEAR_DUPLICATE
 from streetseg_jax.inference.results import Result, softmax
 
-Content = TypeVar("Content")
 _ALIKE = 0.9  # the correlation of thumbnails above which a frame starts to repeat another
 
 
@@ -27,13 +25,15 @@ def doubt(result: Result) -> float:
 
 
 @dataclasses.dataclass(frozen=True)
-class Candidate(Generic[Content]):
+class Candidate[Content]:
     worth: float
     thumbnail: np.ndarray
     content: Content
 
 
-def best_first(candidates: Sequence[Candidate[Content]], count: int) -> list[Candidate[Content]]:
+def best_first[Content](
+    candidates: Sequence[Candidate[Content]], count: int
+) -> list[Candidate[Content]]:
     """Each next is the one worth most, less what it repeats. Near-duplicates are never taken."""
     if not candidates:
         return []
@@ -48,7 +48,7 @@ def best_first(candidates: Sequence[Candidate[Content]], count: int) -> list[Can
     return [candidates[index] for index in order]
 
 
-class Pool(Generic[Content]):
+class Pool[Content]:
     """Keeps what may be among the best `count`, so that its size does not depend on the footage."""
 
     def __init__(self, count: int) -> None:

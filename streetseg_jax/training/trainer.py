@@ -69,7 +69,7 @@ class Trainer:
         leaves = jax.tree.leaves(state.optimizer)
         return {"weights": weights, "optimizer": {f"leaf{i}": x for i, x in enumerate(leaves)}}
 
-    def batches(self, steps: Iterable[int]) -> Generator[Batch, None, None]:
+    def batches(self, steps: Iterable[int]) -> Generator[Batch]:
         """Each is made, and sent to the devices, while earlier steps run."""
 
         def make(step: int) -> Batch:

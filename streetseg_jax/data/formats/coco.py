@@ -67,7 +67,7 @@ def mentions(path: Path, *keys: str) -> bool:
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
             return all(text.find(f'"{key}"'.encode()) >= 0 for key in keys)
-    except (OSError, ValueError):  # it is reported as unread
+    except OSError, ValueError:  # it is reported as unread
         return False
 
 

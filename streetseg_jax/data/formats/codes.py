@@ -24,7 +24,7 @@ class Codes:
     in_palettes: set[Code]
 
     @classmethod
-    def of(cls, mask: RawMask) -> "Codes":
+    def of(cls, mask: RawMask) -> Codes:
         blank = [None] * len(mask.used)
         codes = list(zip(mask.values or blank, mask.colours or blank, strict=True))
         height, width = (n - n % 2 for n in mask.codes.shape)

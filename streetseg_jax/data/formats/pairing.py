@@ -38,7 +38,7 @@ class File:
     role: str = ""  # photo, mask, instances or other
 
     @classmethod
-    def of(cls, path: Path, folders: tuple[str, ...]) -> "File":
+    def of(cls, path: Path, folders: tuple[str, ...]) -> File:
         stem = re.sub(r"_train(?=_(id|color)$)", "", words.fold(path.stem))
         tokens = _TOKEN.findall(stem)
         if "gtfine" in tokens[1:]:  # what follows it names the kind of label
@@ -54,7 +54,7 @@ class File:
     def is_jpeg(self) -> bool:
         return self.path.suffix.lower() in (".jpg", ".jpeg")
 
-    def words_beyond(self, other: "File") -> set[str]:
+    def words_beyond(self, other: File) -> set[str]:
         """The words of its path that the other's lacks."""
         folders = (name for name in self.folders if name not in other.folders)
         return set(self.marks - other.marks).union(*map(words.words_of, folders))

@@ -52,7 +52,7 @@ class Folder:
     listing: Listing
 
     @classmethod
-    def open(cls, root: Path) -> "Folder":
+    def open(cls, root: Path) -> Folder:
         description, listing = read_description(root), walk(root)
         for name in description.folders.values():
             path = Path(os.path.abspath(root / name))

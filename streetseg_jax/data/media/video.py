@@ -85,7 +85,7 @@ class Video:
                     self._damaged.append(time)
                 self._damaged += [time for frame in frames if frame.is_corrupt]
                 yield from frames
-        except (FFmpegError, OSError):
+        except FFmpegError, OSError:
             self._end = time
 
     def frames(self, every: int = 1, roughly: bool = False) -> Iterator[Frame]:

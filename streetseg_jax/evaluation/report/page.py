@@ -76,7 +76,7 @@ def key(name: str, colour: Colour | str) -> Html:
 
 
 def legend(labels: LabelSpace) -> Html:
-    return tag("p", *map(key, labels.names, labels.colours))
+    return tag("p", *map(key, labels.names, labels.colours, strict=False))
 
 
 def picture(rgb: np.ndarray, caption: str) -> Html:
