@@ -1,6 +1,7 @@
 """Run an ONNX network in OpenVINO."""
 
 import functools
+import io
 import sys
 import threading
 from typing import Any
@@ -8,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from streetseg_jax.errors import require
-from streetseg_jax.runtime import cores
+from streetseg_jax.inference.programs import kept
+from streetseg_jax.runtime import cores, cpu_name
 
 
 @functools.cache
@@ -30,15 +32,22 @@ class OpenVinoNetwork:
         self._request = functools.lru_cache(4)(self._compile)
 
     def _compile(self, size: tuple[int, int]) -> Any:
-        model = openvino_core().read_model(self._model)
-        model.reshape([1, *size, 3])
+        core = openvino_core()
         settings = {
             "INFERENCE_PRECISION_HINT": "bf16" if self._precision == "bfloat16" else "f32",
             "INFERENCE_NUM_THREADS": cores(),
             "ENABLE_HYPER_THREADING": cores() <= 4,
             "ENABLE_CPU_PINNING": False,  # decoding and encoding share the cores
         }
-        return openvino_core().compile_model(model, "CPU", settings).create_infer_request()
+
+        def program() -> bytes:
+            model = core.read_model(self._model)
+            model.reshape([1, *size, 3])
+            return core.compile_model(model, "CPU", settings).export_model().getvalue()
+
+        key = repr((size, settings, sys.modules["openvino"].__version__, cpu_name())).encode()
+        content = kept("openvino", key + self._model, program, most=12)
+        return core.import_model(io.BytesIO(content), "CPU", settings).create_infer_request()
 
     def __call__(self, frame: np.ndarray, canvas: tuple[int, int]) -> np.ndarray:
         with self._lock:  # one frame at a time is fastest: each already uses every core
