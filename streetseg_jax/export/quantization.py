@@ -70,7 +70,9 @@ def _conv(add: Builder, x: _Map, kernel: np.ndarray, bias: Any, **geometry: Any)
     )
 
 
-def _on_bytes(frame: _Map, normalise: Node, conv: Node) -> tuple[_Map, dict[str, Any]]:
+def _on_bytes(
+    add: Builder, frame: _Map, normalise: Node, conv: Node
+) -> tuple[_Map, dict[str, Any]]:
     """The first convolution with the normalisation inside. It pads with the mean's grey."""
     scale, shift = (
         np.asarray(normalise.attributes[name], np.float32) for name in ("scale", "bias")
@@ -78,7 +80,10 @@ def _on_bytes(frame: _Map, normalise: Node, conv: Node) -> tuple[_Map, dict[str,
     zero, kernel = np.uint8(np.clip(np.mean(-shift / scale), 0, 255)), conv.attributes["kernel"]
     bias = np.einsum("hwio,i->o", kernel, scale * zero + shift)
     bias += 0 if conv.attributes["bias"] is None else conv.attributes["bias"]
-    return dataclasses.replace(frame, zero=zero), {"kernel": kernel * scale[:, None], "bias": bias}
+    # This changes no value, but without it OpenVINO runs the convolution in float32.
+    centred = dataclasses.replace(frame, zero=zero).real(add)
+    name = add("QuantizeLinear", centred, frame.scale, zero)
+    return _Map(name, frame.scale, zero), {"kernel": kernel * scale[:, None], "bias": bias}
 
 
 def int8_network(output: Node, spans: np.ndarray) -> Any:
@@ -102,7 +107,7 @@ def int8_network(output: Node, spans: np.ndarray) -> Any:
     for node in nodes:
         inputs, settings = [maps[x] for x in node.inputs], node.attributes
         if joins_conv and node in readers[nodes[0]]:
-            inputs[0], settings = _on_bytes(inputs[0], nodes[0], node)
+            inputs[0], settings = _on_bytes(add, inputs[0], nodes[0], node)
         if node in done:
             maps[node] = inputs[0]
             continue
