@@ -90,6 +90,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "augment.per_frame": 32,
         "optimizer.kind": "muon",
         "optimizer.learning_rate": 2.5e-3,
+        "optimizer.weight_decay": 0.5,
         "predict.mrf_lambda": 0.5,
     },
     # The paper's form and recipe. Give it --config.model.weights=bvlcalexnet-12.onnx.

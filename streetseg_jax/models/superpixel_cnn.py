@@ -48,11 +48,11 @@ class AlexNetSuperpixelCNN(nn.Module):
         return logits.reshape(*picks.shape[:2], -1)
 
 
-def _dense_head(x: jax.Array, width: int, classes: int) -> jax.Array:
+def _dense_head(x: jax.Array, width: int, classes: int, dropout: float) -> jax.Array:
     """fc6, fc7 and the classifier, on features [B,P,F]."""
     x = x[:, None]
     for name in ("fc6", "fc7"):
-        x = norm_relu(Conv(width, (1, 1), name=name)(Dropout(0.1)(x)), f"{name}_bn")
+        x = norm_relu(Conv(width, (1, 1), name=name)(Dropout(dropout)(x)), f"{name}_bn")
     return Conv(classes, (1, 1), use_bias=True, gain=0.1, name="classifier")(x)[:, 0]
 
 
@@ -85,7 +85,8 @@ class MaskedSuperpixelCNN(nn.Module):
         ]
         parts = ops.max_pool(x), 6 * (before[1] - before[0])
         x = jnp.concatenate([part.reshape(*picks.shape[:2], -1) for part in parts], -1)
-        return _dense_head(x.astype(rgb.dtype), self.width, self.classes)
+        # With less dropout, it learns the few superpixels of a rare class by heart.
+        return _dense_head(x.astype(rgb.dtype), self.width, self.classes, dropout=0.4)
 
 
 def _halve(x: jax.Array, step: int = 2) -> list[jax.Array]:
@@ -125,4 +126,4 @@ class CompactSuperpixelCNN(nn.Module):
         place = covers[-1] if self.priors else move_all(covers[-1], covers[-1] > 0, draws)
         features.append(8 * place.reshape(*picks.shape[:2], -1) / area)
         x = jnp.concatenate(features, -1).astype(rgb.dtype)
-        return _dense_head(x, self.width, self.classes)
+        return _dense_head(x, self.width, self.classes, dropout=0.1)
