@@ -7,6 +7,7 @@ import argparse
 import functools
 import itertools
 import operator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -32,10 +33,15 @@ def main() -> None:
     arguments.add_argument("--lambdas", type=cli.numbers, default=[0, 0.01, 0.03, 0.1, 0.5])
     arguments.add_argument("--weights", type=cli.names, default=["literal", "decreasing", "hard"])
     arguments.add_argument("--retrieval", type=cli.names, default=["deep"])
+    arguments.add_argument("--balance", type=float, help="in place of the model's own")
     options = arguments.parse_args()
     runtime.keep_freed_memory()
     runtime.cache_compilations()
     stored = read_model(options.model)
+    if options.balance is not None:
+        config: Any = stored.card.config
+        config = replace(config, superpixels=replace(config.superpixels, balance=options.balance))
+        stored = replace(stored, card=replace(stored.card, config=config))
     settings = list(itertools.product(options.retrieval, options.weights, options.lambdas))
     models = [
         make_predictor(

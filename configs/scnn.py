@@ -18,7 +18,11 @@ def get_config() -> ConfigDict:
                 "priors": True,  # False moves each superpixel to a random place
                 "scene_weights": "",  # for retrieval: Places AlexNet's file; empty: as `weights`
             },
-            "superpixels": {"count": 150, "compactness": 20.0},
+            "superpixels": {
+                "count": 150,
+                "compactness": 20.0,
+                "balance": 0.0,  # scores are divided by their class's share to this power
+            },
             "data": {
                 "holdout": "",  # patterns of training frames to set aside as the split "holdout"
                 "train_on_val": False,
@@ -91,7 +95,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "optimizer.kind": "muon",
         "optimizer.learning_rate": 2.5e-3,
         "optimizer.weight_decay": 0.5,
-        "predict.mrf_lambda": 0.5,
+        "superpixels.balance": 1.0,
+        "predict.mrf_lambda": 0.2,
     },
     # The paper's form and recipe. Give it --config.model.weights=bvlcalexnet-12.onnx.
     "alexnet": _BARE
@@ -125,6 +130,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "no_augmentation": _BARE | {"augment.kind": "none"},
     "flip": _BARE | {"augment.kind": "flip"},
     "no_priors": {"model.priors": False},
+    "no_balance": {"superpixels.balance": 0.0},
     "no_mrf": {"predict.mrf_lambda": 0.0},
     "hard_mrf": {"predict.edge_weight": "hard"},
     "handcrafted": {"predict.retrieval": "handcrafted"},
@@ -137,13 +143,14 @@ PRESETS: dict[str, dict[str, Any]] = {
 SWEEPS: dict[str, Any] = {
     "ablations": {
         "presets": [
-            "masked,no_augmentation,no_priors,no_mrf",
-            "masked,no_augmentation,no_mrf",
-            "masked,flip,no_mrf",
-            "masked,no_mrf",
+            "masked,no_balance,no_augmentation,no_priors,no_mrf",
+            "masked,no_balance,no_augmentation,no_mrf",
+            "masked,no_balance,flip,no_mrf",
+            "masked,no_balance,no_mrf",
+            "masked,no_balance",
+            "masked,no_balance,hard_mrf",
+            "masked,no_balance,handcrafted",
             "masked",
-            "masked,hard_mrf",
-            "masked,handcrafted",
         ]
     },
     "lambda": {

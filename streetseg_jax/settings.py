@@ -184,6 +184,7 @@ class SuperpixelModel:
 class Superpixels:
     count: Annotated[int, Range(1, 1000, "from 1 to 1000")]
     compactness: PositiveAmount
+    balance: Share = 0.0
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The superpixel method's parts, and the whole of it on generated scenes."""
 
 import itertools
+import json
 import shutil
 
 import jax
@@ -147,8 +148,24 @@ def test_the_masked_form_learns_and_only_it_trains_without_priors(scenes, tmp_pa
     settings |= {"train.batch": 2, "train.validations": 0, "superpixels.count": 40}
     arguments = "--data", scenes, "--workdir", tmp_path, *flags(settings)
     assert "masked" in refused("--config", "scnn:scratch,no_priors,flip", *arguments)
-    assert streetseg("--config", "scnn:masked,flip", *arguments) == 0
+    assert streetseg("--config", "scnn:masked,flip,no_balance,no_mrf", *arguments) == 0
     assert_beats_a_blind_guess(tmp_path, scenes, 0.0)
+
+
+def test_balance_divides_the_scores_by_the_training_shares(scenes, tmp_path):
+    settings = {"model.scene_weights": "none", "model.width": 8, "train.steps": 1}
+    settings |= {"train.batch": 1, "train.validations": 0, "superpixels.count": 40}
+    arguments = "--data", scenes, "--workdir", tmp_path, *flags(settings)
+    assert streetseg("--config", "scnn:masked,flip", *arguments) == 0
+    rgb, card = scene(0).image, read_json(tmp_path / "run.json")
+    balanced = streetseg_jax.load(tmp_path, mrf_lambda=0)
+    card["config"]["superpixels"]["balance"] = 0
+    (tmp_path / "run.json").write_text(json.dumps(card))
+    gain = balanced.logits(rgb) - streetseg_jax.load(tmp_path, mrf_lambda=0).logits(rgb)
+    counts = balanced.stored.assets["histograms"][1, :-1]
+    expected = np.where(counts, np.minimum(counts.max() / np.maximum(counts, 1), 100), 1)
+    gain -= gain[..., counts.argmax(), None]
+    assert expected.max() > 5 and np.allclose(np.exp(gain), expected, rtol=1e-3)
 
 
 def assert_beats_a_blind_guess(run, scenes, margin):
