@@ -163,7 +163,7 @@ def test_balance_divides_the_scores_by_the_training_shares(scenes, tmp_path):
     (tmp_path / "run.json").write_text(json.dumps(card))
     gain = balanced.logits(rgb) - streetseg_jax.load(tmp_path, mrf_lambda=0).logits(rgb)
     counts = balanced.stored.assets["histograms"][1, :-1]
-    expected = np.where(counts, np.minimum(counts.max() / np.maximum(counts, 1), 100), 1)
+    expected = np.where(counts, np.minimum(counts.max() / np.maximum(counts, 1), 10), 1)
     gain -= gain[..., counts.argmax(), None]
     assert expected.max() > 5 and np.allclose(np.exp(gain), expected, rtol=1e-3)
 

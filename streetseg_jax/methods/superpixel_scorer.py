@@ -32,9 +32,9 @@ class SuperpixelScorer:
         self._settings, self._bank, self._options = settings.superpixels, model.assets, options
         self._chunk, self._variables = chunk, jax.device_put(nested(model.weights))
 
-        # A rare class gains a hundredfold at most, and one that training never saw gains nothing.
+        # A rare class gains tenfold at most, and one that training never saw gains nothing.
         counts = model.assets["histograms"][1, :-1]
-        shares = np.where(counts, np.maximum(counts / counts.max(), 0.01), 1)
+        shares = np.where(counts, np.maximum(counts / counts.max(), 0.1), 1)
         offsets = self._settings.balance * np.log(shares)
 
         def log_scores(variables: dict, rgb: jax.Array, *others: jax.Array) -> jax.Array:
