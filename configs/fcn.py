@@ -33,6 +33,8 @@ def get_config() -> ConfigDict:
                 "kind": "adamw",  # muon, adam, sgd
                 "learning_rate": 2e-4,
                 "pretrained_rate": 0.1,  # share of the rate and decay for imported layers
+                "first_rate": 1.0,  # the same for conv1, whose inputs are not scaled
+                "muon_layers": "narrow",  # those up to 256 wide that have the full rate; or all
                 "weight_decay": 0.02,
                 "warmup": 0.05,  # share of the steps
                 "final_rate": 0.01,  # share of the rate that the cosine ends at
@@ -64,24 +66,27 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
     "fcn8s": {"model.stride": 8},
     "fcn32s": {"model.stride": 32},
-    # Starting weights for every AlexNet, from --data camvid --data BDD --teacher accurate.
+    # Starting weights for every AlexNet, from --data camvid --data BDD --teacher bundled.
     "distilled": {
-        "data.holdout": "???????[01]-*",
-        "data.shares": (1, 2),
-        "train.batch": 32,
-        "train.steps": 2500,
-        "augment.min_scale": 0.9,
-        "augment.max_scale": 1.5,
-        "augment.jitter": 1.0,
+        "model.stride": 32,
+        "model.width": 256,
+        "data.shares": (2, 1),
+        "train.batch": 8,
+        "train.steps": 1500,
         "loss.class_weight_power": 0.5,
-        "optimizer.learning_rate": 3e-4,
+        "optimizer.kind": "muon",
+        "optimizer.muon_layers": "all",
+        "optimizer.first_rate": 1 / 64,
+        "optimizer.learning_rate": 1.5e-3,
+        "optimizer.weight_decay": 0.1,
     },
-    # With that run as --init.
+    # With that run as --init, which widens it.
     "from_distilled": {
         "data.train_on_val": True,
-        "train.batch": 16,
-        "train.steps": 1000,
-        "optimizer.pretrained_rate": 0.5,
+        "train.batch": 8,
+        "train.steps": 120,
+        "optimizer.first_rate": 1 / 64,
+        "loss.class_weight_power": 0.5,
     },
 }
 

@@ -37,12 +37,15 @@ def get_config() -> ConfigDict:
                 "kind": "hierarchical",  # flip, none
                 "per_frame": 192,  # superpixels drawn from each frame of a batch
                 "jitter": 1.0,
+                "shake": 0,  # pixels that the masked form's windows move by; it mirrors them too
             },
             "loss": {"class_weight_power": 0.5},  # of 1 / ln(1.02 + share); 0: none
             "optimizer": {
                 "kind": "adamw",  # muon, adam, sgd
                 "learning_rate": 2e-3,
                 "pretrained_rate": 0.1,  # share of the rate and decay for imported layers
+                "first_rate": 1.0,  # the same for AlexNet's conv1, whose inputs are not scaled
+                "muon_layers": "narrow",  # those up to 256 wide that have the full rate; or all
                 "weight_decay": 0.05,
                 "warmup": 0.03,  # share of the steps
                 "final_rate": 0.0025,  # share of the rate that the cosine ends at
@@ -76,6 +79,14 @@ _ADAMW = {
     "optimizer.warmup": 0.05,
     "optimizer.drop_every": 0,
 }
+_FROM_DISTILLED = _ADAMW | {
+    "augment.per_frame": 6,
+    "train.batch": 8,
+    "optimizer.pretrained_rate": 1.0,
+    "optimizer.first_rate": 1 / 64,
+    "predict.mrf_lambda": 0.2,
+    "predict.edge_weight": "decreasing",
+}
 
 PRESETS: dict[str, dict[str, Any]] = {
     # Applied first when there is no --data.
@@ -98,6 +109,15 @@ PRESETS: dict[str, dict[str, Any]] = {
         "superpixels.balance": 1.0,
         "predict.mrf_lambda": 0.2,
     },
+    # After `masked`, for a run that would else learn its superpixels by heart.
+    "long": {
+        "data.train_on_val": True,
+        "augment.jitter": 0.6,
+        "augment.shake": 4,
+        "optimizer.weight_decay": 0.3,
+        "train.steps": 8000,
+        "predict.mrf_lambda": 0.5,  # the paper's; it wipes out a weaker network's labels
+    },
     # The paper's form and recipe. Give it --config.model.weights=bvlcalexnet-12.onnx.
     "alexnet": _BARE
     | {
@@ -117,15 +137,19 @@ PRESETS: dict[str, dict[str, Any]] = {
     "scratch": {"model.weights": "none"},
     # After `alexnet`, where its ImageNet weights are not at hand.
     "alexnet_scratch": _ADAMW,
-    # Or, with a run of `fcn:distilled` as --init.
-    "from_distilled": _ADAMW
+    # Or, with a run of `fcn:distilled` as --init. It is as narrow as that run, and so faster.
+    "from_distilled": _FROM_DISTILLED
     | {
-        "augment.per_frame": 16,
-        "optimizer.pretrained_rate": 1.0,
-        "train.steps": 2000,
-        "predict.mrf_lambda": 0.03,
-        "predict.edge_weight": "decreasing",
+        "model.width": 256,
+        "data.train_on_val": False,
+        "optimizer.kind": "muon",
+        "optimizer.muon_layers": "all",
+        "optimizer.learning_rate": 1e-3,
+        "optimizer.weight_decay": 0.1,
+        "train.steps": 1700,
     },
+    # The paper's width, with a run of `from_distilled` as --init.
+    "widened": _FROM_DISTILLED | {"optimizer.learning_rate": 5e-6, "train.steps": 60},
     # The paper's ablations, as in `scnn:masked,flip`.
     "no_augmentation": _BARE | {"augment.kind": "none"},
     "flip": _BARE | {"augment.kind": "flip"},

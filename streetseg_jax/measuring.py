@@ -60,7 +60,7 @@ def measure(
     calibration = model.card.calibration if model.options.calibrated else None
     protocol = {
         "model": str(path or "bundled"),
-        "method": method_of(model.card.config).describe(),
+        "method": method_of(model.card.config).describe(model.card.started.init),
         "trained_on": model.card.data.name,
         "step": model.card.step,
         "engine": model.engine,

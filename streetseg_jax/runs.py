@@ -152,8 +152,9 @@ def train_run(
                 run.check_unused()
                 run.create(training.card, training.assets)
         card, plan = dataclasses.replace(training.card, calibration=None), training.card.plan
+        network = method_of(settings).describe(card.started.init)
         say(
-            f"{method_of(settings).describe()}: {plan.steps} steps of {plan.batch} x {plan.crop} "
+            f"{network}: {plan.steps} steps of {plan.batch} x {plan.crop} "
             f"pixels on {len(data.frames)} frames of {card.data.name}, {len(card.labels)} classes"
         )
         if training.record.step < plan.steps:

@@ -66,7 +66,8 @@ class Optimizer:
     warmup: Share
     final_rate: Share
     drop_every: Count
-    muon_layers: Literal["new", "narrow"] = "narrow"
+    muon_layers: Literal["new", "narrow", "all"] = "narrow"
+    first_rate: Amount = 1.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -192,6 +193,7 @@ class SuperpixelAugmentation:
     kind: Literal["hierarchical", "flip", "none"]
     per_frame: PositiveCount
     jitter: Amount
+    shake: Count = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -227,6 +229,8 @@ class SuperpixelSettings(_Common):
     def __post_init__(self) -> None:
         if self.predict.retrieval == "deep" and self.model.scene_source == "none":
             raise UserError("Deep retrieval needs weights: set --config.model.scene_weights.")
+        if self.augment.shake and self.model.form != "masked":
+            raise UserError("config.augment.shake, as in the preset long, is for scnn:masked only.")
 
 
 Settings = DenseSettings | SuperpixelSettings

@@ -143,6 +143,20 @@ def test_the_masked_form_sees_its_superpixel_and_its_place_and_nothing_else(prio
     assert np.allclose(moved, before) != priors
 
 
+def test_shaking_acts_in_training_and_not_in_prediction():
+    inputs, key = boxed_superpixels(0), jax.random.key(0)
+    still, shaken = (MaskedSuperpixelCNN(5, 16, shake=shake) for shake in (0, 4))
+    variables = nested(initialize(still, 0, *inputs))
+
+    def first_maps(network, **rngs):
+        _, kept = network.apply(variables, *inputs, rngs=rngs, capture_intermediates=True)
+        return np.asarray(kept["intermediates"]["conv1"]["__call__"][0])
+
+    np.testing.assert_array_equal(first_maps(shaken), first_maps(still, dropout=key))
+    moved = first_maps(shaken, dropout=key) != first_maps(still)
+    assert moved.any((1, 2, 3)).mean() > 0.8
+
+
 def test_the_masked_form_learns_and_only_it_trains_without_priors(scenes, tmp_path, refused):
     settings = {"model.scene_weights": "none", "model.width": 32, "train.steps": 40}
     settings |= {"train.batch": 2, "train.validations": 0, "superpixels.count": 40}
@@ -276,3 +290,13 @@ def test_the_fcn_learns(scenes, tmp_path):
         streetseg("--config", "fcn", "--data", scenes, "--workdir", tmp_path, *flags(settings)) == 0
     )
     assert_beats_a_blind_guess(tmp_path, scenes, 0.05)
+
+    # A wider network that starts from it gives the same scores, until it has learned more.
+    wide = settings | {"model.width": 48, "train.steps": 1, "optimizer.learning_rate": 1e-9}
+    arguments = "--data", scenes, "--init", tmp_path, "--workdir", tmp_path / "wide"
+    assert streetseg("--config", "fcn", *arguments, *flags(wide)) == 0
+    narrow, widened = (
+        streetseg_jax.load(run, engine="jax", precision="float32").probabilities(scene(9).image)
+        for run in (tmp_path, tmp_path / "wide")
+    )
+    np.testing.assert_allclose(widened, narrow, atol=1e-3)

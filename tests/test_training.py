@@ -293,6 +293,16 @@ def test_muon_takes_the_new_layers_whatever_their_width_and_the_rate(rate, width
     assert np.abs(updates["new"]).std() > 0.1
 
 
+def test_the_first_kernel_has_its_own_share_and_muon_can_take_every_hidden_one():
+    rng, settings = np.random.default_rng(0), load_config("fcn:distilled").settings.optimizer
+    first, hidden = (rng.standard_normal(shape, np.float32) for shape in ((3, 8), (32, 320)))
+    params = {"encoder": {"conv1": {"kernel": first}, "conv3": {"kernel": hidden}}}
+    optimizer = optimizers.make_optimizer(dataclasses.replace(settings, weight_decay=0), False)
+    updates = optimizer.update(params, optimizer.init(params), params)[0]["encoder"]
+    np.testing.assert_allclose(np.abs(updates["conv1"]["kernel"]), 1 / 64, 1e-2)
+    assert np.abs(updates["conv3"]["kernel"]).std() > 0.1
+
+
 def test_schedules():
     settings = load_config("sfn").settings.optimizer
     settings = dataclasses.replace(settings, learning_rate=2.0, warmup=0.099, final_rate=0.1)

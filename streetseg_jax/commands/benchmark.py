@@ -110,7 +110,7 @@ def benchmark(
         else (stored.card.plan.height,) * 2
     )
     result: dict[str, Any] = {
-        "model": method.describe(),
+        "model": method.describe(stored.card.started.init),
         "engine": predictor.engine,
         "frame": f"{width}x{height}",
         "network_size": f"{inner[1]}x{inner[0]}",

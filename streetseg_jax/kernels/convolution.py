@@ -69,9 +69,8 @@ def choose_tile(
         return total - is_half * points * tiles * (inputs * outputs / 2 + 20 * inputs)
 
     # Rounding grows with the points of an axis, tile + k - 1, so those stay at 12 or fewer.
-    rows, columns = (
-        [1] if k == 1 else range(k - 1, min(6 if training else 8, 13 - k) + 1) for k in size
-    )
+    largest = 8 if not training else 7 if max(shape[1:3]) == 13 else 6  # AlexNet's maps are 13 wide
+    rows, columns = ([1] if k == 1 else range(k - 1, min(largest, 13 - k) + 1) for k in size)
     best = min(((r, c) for r in rows for c in columns), key=cost)
     direct = math.prod(shape[:3]) * math.prod(size) * inputs * (outputs + 30)
     return best if cost(best) < direct / (1 + are_halved()) else None

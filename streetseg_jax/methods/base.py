@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class Method(Protocol):
     """A method with its settings."""
 
-    def describe(self) -> str: ...
+    def describe(self, init: str | None = None) -> str: ...
 
     def check(self) -> None:
         """Refuse, before any data is read, what the settings alone cannot show to be wrong."""

@@ -46,9 +46,9 @@ _OTHER_DATA_SAMPLES = 400 * 367  # as many as CamVid's recipe sees
 class DenseMethod:
     settings: DenseSettings
 
-    def describe(self) -> str:
+    def describe(self, init: str | None = None) -> str:
         model, loss = self.settings.model, self.settings.loss.kind
-        start = "pretrained" if self.imports_weights else "from scratch"
+        start = "fine-tuned" if init else "pretrained" if self.imports_weights else "from scratch"
         encoder = f"{model.encoder} {start}"
         network = {
             "fcn": f"FCN-{model.stride}s on AlexNet, {start}",

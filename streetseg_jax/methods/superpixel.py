@@ -64,14 +64,14 @@ class SuperpixelMethod:
     def imports_weights(self) -> bool:
         return self.settings.model.weights != "none" and self.settings.model.form != "masked"
 
-    def describe(self) -> str:
+    def describe(self, init: str | None = None) -> str:
         model, kind = self.settings.model, self.settings.augment.kind
         form = {
             "compact": f"compact form on {model.encoder}",
             "masked": "masked form",
             "alexnet": "the paper's AlexNet form",
         }[model.form]
-        start = "pretrained" if self.imports_weights else "from scratch"
+        start = "fine-tuned" if init else "pretrained" if self.imports_weights else "from scratch"
         priors = "" if model.priors else ", without location priors"
         return f"Superpixel CNN, {form}, {start}{priors}, augmentation: {kind}"
 
@@ -86,7 +86,8 @@ class SuperpixelMethod:
             encoder = make_encoder(model.encoder)
             return CompactSuperpixelCNN(classes, encoder, model.width, model.priors)
         if model.form == "masked":
-            return MaskedSuperpixelCNN(classes, model.width, model.priors)
+            shake = self.settings.augment.shake
+            return MaskedSuperpixelCNN(classes, model.width, model.priors, shake)
         return AlexNetSuperpixelCNN(classes, model.width, model.priors, not on_accelerator())
 
     def plan(self, data: TrainingData, minutes: float | None) -> Plan:
@@ -168,7 +169,7 @@ class SuperpixelMethod:
     ) -> tuple[SuperpixelScorer, Choice]:
         # The compact form pays for its encoder at each call, so nearly every frame should take one.
         count = self.settings.superpixels.count
-        chunk = count * 9 // 8 + 8 if self._is_compact else min(48, count)
+        chunk = count * 9 // 8 + 8 if self._is_compact else min(72, count)
         network, choice = self._network(len(model.card.labels)), Choice(select(jax_engines()))
         dtype = map_dtype(choice.engine.precision)
         return SuperpixelScorer(network, chunk, dtype, self.settings, model, options), choice

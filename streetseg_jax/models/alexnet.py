@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from streetseg_jax.arrays import Arrays
 from streetseg_jax.models import ops
 from streetseg_jax.models.layers import Conv, Dropout, scaled_normal
 from streetseg_jax.models.ops import Map
@@ -64,8 +65,9 @@ class AlexNet(nn.Module):
             pool2 = pool_and_normalize(conv(pool1, "conv2", 256, 5, 2))
         x = conv(conv(pool2, "conv3", 384, 3), "conv4", 384, 3, 2)
         x = _Fc6(self.width, self.unpadded, name="fc6")(pool(conv(x, "conv5", 256, 3, 2)))
-        x = conv(Dropout(0.5)(ops.relu(x)), "fc7", self.width, 1)
-        return [pool1, pool2, Dropout(0.5)(x)]
+        rate = self.width / (self.width + 4096)  # as much noise as a half has at the paper's width
+        x = conv(Dropout(rate)(ops.relu(x)), "fc7", self.width, 1)
+        return [pool1, pool2, Dropout(rate)(x)]
 
 
 class _Fc6(nn.Module):
@@ -101,6 +103,23 @@ class FullyConvolutionalAlexNet(nn.Module):
             for skip, name in ((pool2, "classifier_pool2"), (pool1, "classifier_pool1")):
                 logits = score(skip, name) + ops.resize_like(logits, skip, self.aligned)
         return logits
+
+
+def widened(weights: Arrays, fresh: Arrays) -> Arrays:
+    """A narrow AlexNet's weights at the width of `fresh`, where that is a multiple of its own.
+
+    Units of fc6 and fc7 are copied and share their outputs, so the scores stay the same. Dropout
+    then trains the copies apart.
+    """
+    name = "params/encoder/fc7/bias"
+    if name not in weights or name not in fresh or len(fresh[name]) % len(weights[name]):
+        return weights
+    copies, wide = len(fresh[name]) // len(weights[name]), dict(weights)
+    for name in (f"params/encoder/fc{n}/{part}" for n in (6, 7) for part in ("kernel", "bias")):
+        wide[name] = wide[name].repeat(copies, -1)
+    for name in wide.keys() & {"params/encoder/fc7/kernel", "params/classifier/kernel"}:
+        wide[name] = wide[name].repeat(copies, -2) / copies
+    return wide
 
 
 def scene_features(variables: dict, rgb: jax.Array, width: int) -> jax.Array:

@@ -16,8 +16,8 @@ from streetseg_jax.models.alexnet import INPUT_SIZE, centred, unpadded_conv1, un
 from streetseg_jax.models.superpixel_masks import cut, located
 
 _CELLS, _STRIDE, _FIELD = 27, 8, 19  # of pool1: a side, and each cell's step and reach in pixels
-_SIDES = 7, 12, _CELLS  # of the windows that are compiled, in those cells
-_CHUNK = 8  # superpixels that share a size of window
+_SIDES = 6, 10, _CELLS  # of the windows that are compiled, in those cells
+_CHUNK = 4  # superpixels that share a size of window
 
 
 def _finish(x: jax.Array) -> jax.Array:
@@ -83,8 +83,9 @@ def masked_pool2(
     # Without the checkpoints, every chunk would keep room for the largest window's maps.
     branches = [jax.checkpoint(functools.partial(pool2, side)) for side in _SIDES]
     order = jnp.argsort(sizes)
-    chunks = jnp.pad(order, (0, -len(order) % _CHUNK), "edge").reshape(-1, _CHUNK)
+    spare = -len(order) % _CHUNK
+    chunks = jnp.pad(order, (spare, 0), "edge").reshape(-1, _CHUNK)
     maps = lax.map(
         lambda i: lax.switch(sizes[i[-1]], branches, picks[i], first[i], shifts[i]), chunks
     )
-    return maps.reshape(-1, *black2.shape)[jnp.argsort(order)]
+    return maps.reshape(-1, *black2.shape)[spare + jnp.argsort(order)]

@@ -60,11 +60,13 @@ class MaskedSuperpixelCNN(nn.Module):
     """A small AlexNet on a window that is black outside the superpixel, with its place beside it.
 
     The place is how much of each band of rows, and of columns, the superpixel's box covers.
+    In training, `shake` moves each window by up to that many pixels, and mirrors half of them.
     """
 
     classes: int
     width: int = 256
     priors: bool = True
+    shake: int = 0
 
     @nn.compact
     def __call__(
@@ -72,8 +74,16 @@ class MaskedSuperpixelCNN(nn.Module):
     ) -> jax.Array:
         chosen, first, last, shifts = located(segments, picks, None if self.priors else draws)
         window = jax.vmap(functools.partial(cut, rgb, segments, side=_WINDOW))
-        pixels, masks = window(chosen, (first + last + 1 - _WINDOW) // 2 - shifts)
+        origins = (first + last + 1 - _WINDOW) // 2 - shifts
+        shaking = self.shake and self.has_rng("dropout")
+        if shaking:
+            key = self.make_rng("dropout")
+            origins += jax.random.randint(key, origins.shape, -self.shake, self.shake + 1)
+        pixels, masks = window(chosen, origins)
         x = jnp.concatenate([(pixels - 110 * masks) / 64, masks], -1).astype(rgb.dtype)
+        if shaking:
+            mirrored = jax.random.bernoulli(self.make_rng("dropout"), shape=(len(x), 1, 1, 1))
+            x = jnp.where(mirrored, x[:, :, ::-1], x)
         unit = max(1, self.width // 8)
         x = ops.max_pool(norm_relu(Conv(unit, (5, 5), 2, name="conv1")(x), "conv1_bn"))
         x = ops.max_pool(norm_relu(Conv(2 * unit, name="conv2")(x), "conv2_bn"))

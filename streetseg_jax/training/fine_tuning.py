@@ -9,6 +9,7 @@ from streetseg_jax.arrays import Arrays
 from streetseg_jax.data.labels import LabelSpace
 from streetseg_jax.data.mapping import ClassMapping, Covers
 from streetseg_jax.errors import UserError
+from streetseg_jax.models.alexnet import widened
 from streetseg_jax.settings import DenseSettings, Settings
 from streetseg_jax.storage.card import StoredModel
 
@@ -60,9 +61,9 @@ def transfer(
         )
     old = source.card.labels
     matched = {i: same[0] for i, same in ClassMapping.between(old, labels, covers).same.items()}
-    weights = {}
+    weights, known = {}, widened(source.weights, fresh)
     for name, array in fresh.items():
-        stored, axis = source.weights.get(name), axes.get(name)
+        stored, axis = known.get(name), axes.get(name)
         if stored is not None and axis is not None:
             merged = array.swapaxes(axis, 0).copy()
             if merged.shape[1:] == stored.swapaxes(axis, 0).shape[1:]:

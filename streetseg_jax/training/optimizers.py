@@ -45,12 +45,16 @@ def make_optimizer(settings: Optimizer, imported: bool) -> optax.GradientTransfo
     """
 
     def share(path: tuple[Any, ...]) -> float:
-        return settings.pretrained_rate if imported and _in_encoder(path) else 1.0
+        is_first = [part.key for part in path] == ["encoder", "conv1", "kernel"]
+        first = settings.first_rate if is_first else 1.0
+        return first * settings.pretrained_rate if imported and _in_encoder(path) else first
 
     def kind(path: tuple[Any, ...], value: jax.Array) -> str:
         """Muon for new hidden kernels. Those of an encoder's widest stage would cost too much."""
         is_hidden = value.ndim > 1 and min(value.shape[-2:]) >= 32
         is_narrow = is_hidden and value.shape[-1] <= 256
+        if settings.muon_layers == "all":
+            return "muon" if is_hidden else "adam"
         if settings.muon_layers == "narrow":
             return "muon" if is_narrow and share(path) == 1 else "adam"
         return (
