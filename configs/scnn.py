@@ -21,6 +21,7 @@ def get_config() -> ConfigDict:
             "superpixels": {
                 "count": 150,
                 "compactness": 20.0,
+                "smallest": 0.5,  # of the mean area; a smaller one joins a neighbour
                 "balance": 0.0,  # scores are divided by their class's share to this power
             },
             "data": {
@@ -84,7 +85,8 @@ _FROM_DISTILLED = _ADAMW | {
     "train.batch": 8,
     "optimizer.pretrained_rate": 1.0,
     "optimizer.first_rate": 1 / 64,
-    "predict.mrf_lambda": 0.2,
+    "superpixels.balance": 0.5,
+    "predict.mrf_lambda": 0.3,
     "predict.edge_weight": "decreasing",
 }
 
@@ -112,10 +114,12 @@ PRESETS: dict[str, dict[str, Any]] = {
     # After `masked`, for a run that would else learn its superpixels by heart.
     "long": {
         "data.train_on_val": True,
+        "superpixels.compactness": 14.0,
+        "superpixels.smallest": 0.2,
         "augment.jitter": 0.6,
         "augment.shake": 4,
         "optimizer.weight_decay": 0.3,
-        "train.steps": 8000,
+        "train.steps": 4500,
         "predict.mrf_lambda": 0.5,  # the paper's; it wipes out a weaker network's labels
     },
     # The paper's form and recipe. Give it --config.model.weights=bvlcalexnet-12.onnx.

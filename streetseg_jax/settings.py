@@ -185,6 +185,7 @@ class SuperpixelModel:
 class Superpixels:
     count: Annotated[int, Range(1, 1000, "from 1 to 1000")]
     compactness: PositiveAmount
+    smallest: Share = 0.5
     balance: Share = 0.0
 
 

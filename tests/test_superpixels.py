@@ -75,7 +75,13 @@ def test_the_cache_notices_a_changed_image_or_setting(tmp_path, monkeypatch):
     assert len(calls) == 1
     for image, count, compactness in ((changed, 9, 20), (rgb, 10, 20), (rgb, 9, 10)):
         segments.SegmentCache(compactness)(image, [count])
-    assert len(calls) == 4
+    segments.SegmentCache(20, smallest=0.2)(rgb, [9])
+    assert len(calls) == 5
+
+
+def test_small_superpixels_join_a_neighbour():
+    loose, strict = (segments.slic(scene(0).image, 40, 5, smallest) for smallest in (0.05, 0.6))
+    assert loose.max() > strict.max()
 
 
 def test_hierarchical_augmentation_multiplies_only_the_rare_classes(scenes):
@@ -84,7 +90,7 @@ def test_hierarchical_augmentation_multiplies_only_the_rare_classes(scenes):
     found = survey(frames, CAMVID)
     majority = tiers.majority_classes(CAMVID, found.shares, [])
     before, after = SuperpixelSet(
-        frames, found, tiers.views("hierarchical", 150), majority, 20
+        frames, found, tiers.views("hierarchical", 150), majority, segments.SegmentCache(20)
     ).histograms()
     assert (after[majority] == before[majority]).all() and after[9] > 4 * before[9] > 0
 

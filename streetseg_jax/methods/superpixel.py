@@ -38,7 +38,7 @@ from streetseg_jax.storage.card import Plan, StoredModel
 from streetseg_jax.superpixels import tiers
 from streetseg_jax.superpixels.retrieval import build_bank
 from streetseg_jax.superpixels.sampling import SuperpixelSampler, SuperpixelSet
-from streetseg_jax.superpixels.segments import SIZE
+from streetseg_jax.superpixels.segments import SIZE, SegmentCache
 from streetseg_jax.training.step import Batch, Network, Task
 
 _COMPACT_FRAMES = 24_000  # seen in a full run
@@ -123,9 +123,9 @@ class SuperpixelMethod:
         settings = self.settings
         views = tiers.views(settings.augment.kind, settings.superpixels.count)
         majority = tiers.majority_classes(data.labels, data.survey.shares, settings.data.majority)
-        compactness = settings.superpixels.compactness
+        cache = SegmentCache(settings.superpixels.compactness, settings.superpixels.smallest)
         room = settings.data.cache_mb * len(part.frames) / len(data.frames)
-        return SuperpixelSet(part.frames, part.survey, views, majority, compactness, room)
+        return SuperpixelSet(part.frames, part.survey, views, majority, cache, room)
 
     def make_task(self, data: TrainingData, plan: Plan, assets: Arrays) -> Task:
         settings, augment = self.settings, self.settings.augment

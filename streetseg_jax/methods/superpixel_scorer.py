@@ -49,7 +49,7 @@ class SuperpixelScorer:
             raise UserError("This model has no deep scene features. Use --retrieval handcrafted.")
 
     def segment(self, rgb: np.ndarray) -> np.ndarray:
-        return slic(rgb, self._settings.count, self._settings.compactness)
+        return slic(rgb, self._settings.count, self._settings.compactness, self._settings.smallest)
 
     def classify(self, rgb: np.ndarray, segments: np.ndarray) -> np.ndarray:
         """Log-probabilities [superpixels,classes]."""

@@ -25,12 +25,12 @@ class SuperpixelSet:
         survey: Survey,
         views: Sequence[View],
         majority: Sequence[int],
-        compactness: float,
+        cache: SegmentCache,
         cache_mb: float = 0,
     ) -> None:
         self.frames, self.classes = frames, survey.counts.shape[1]
         self._counts = list(dict.fromkeys(view.superpixels for view in views))
-        self._cache = SegmentCache(compactness)
+        self._cache = cache
         room = int(cache_mb * 2**20 / (SIZE * SIZE * (4 + 2 * len(self._counts))))
         self.frame = functools.lru_cache(room)(self._frame)
 

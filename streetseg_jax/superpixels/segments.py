@@ -14,19 +14,23 @@ from streetseg_jax.runtime import cache_dir
 SIZE = 256  # the method works on frames of this height and width
 
 
-def slic(rgb: np.ndarray, count: int, compactness: float) -> np.ndarray:
-    """uint16[H,W] of about `count` connected superpixels, numbered from 0 without gaps."""
+def slic(rgb: np.ndarray, count: int, compactness: float, smallest: float = 0.5) -> np.ndarray:
+    """uint16[H,W] of about `count` connected superpixels, numbered from 0 without gaps.
+
+    One that is under `smallest` of the mean area joins a neighbour.
+    """
     from skimage import segmentation
 
-    ids = segmentation.slic(rgb.astype(np.float32) / 255, count, compactness, start_label=0)
+    pixels = rgb.astype(np.float32) / 255
+    ids = segmentation.slic(pixels, count, compactness, min_size_factor=smallest, start_label=0)
     return (np.cumsum(np.bincount(ids.ravel()) > 0) - 1).astype(np.uint16).take(ids)
 
 
 class SegmentCache:
     """SLIC results on disk, by the frame's pixels, the settings and scikit-image's version."""
 
-    def __init__(self, compactness: float) -> None:
-        self._compactness, self._folder = compactness, cache_dir("slic")
+    def __init__(self, compactness: float, smallest: float = 0.5) -> None:
+        self._shape, self._folder = (float(compactness), float(smallest)), cache_dir("slic")
         self._version = metadata.version("scikit-image")
 
     def __call__(self, rgb: np.ndarray, counts: list[int]) -> np.ndarray:
@@ -35,11 +39,11 @@ class SegmentCache:
         return np.stack([self._segments(rgb, digest, count) for count in counts])
 
     def _segments(self, rgb: np.ndarray, digest: str, count: int) -> np.ndarray:
-        key = repr((digest, count, float(self._compactness), self._version))
+        key = repr((digest, count, self._shape, self._version))
         path = self._folder / digest[:2] / hashlib.sha256(key.encode()).hexdigest()[:24]
         with contextlib.suppress(FileNotFoundError, zlib.error):  # a damaged entry is made again
             return np.frombuffer(zlib.decompress(path.read_bytes()), "<u2").reshape(rgb.shape[:2])
-        segments = slic(rgb, count, self._compactness)
+        segments = slic(rgb, count, *self._shape)
         with replacing(path) as temporary:
             temporary.write_bytes(zlib.compress(segments.astype("<u2").tobytes(), 1))
         return segments
