@@ -120,7 +120,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "augment.shake": 4,
         "optimizer.weight_decay": 0.3,
         "train.steps": 4500,
-        "predict.mrf_lambda": 0.5,  # the paper's; it wipes out a weaker network's labels
     },
     # The paper's form and recipe. Give it --config.model.weights=bvlcalexnet-12.onnx.
     "alexnet": _BARE
