@@ -151,8 +151,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         "optimizer.weight_decay": 0.1,
         "train.steps": 1700,
     },
-    # A second round of it, from the first: `scnn:alexnet,from_distilled,second_round`.
-    "second_round": {"seed": 1, "data.train_on_val": True, "augment.jitter": 0.6},
     # The paper's width, with a run of `from_distilled` as --init.
     "widened": _FROM_DISTILLED | {"optimizer.learning_rate": 5e-6, "train.steps": 60},
     # The paper's ablations, as in `scnn:masked,flip`.
