@@ -73,6 +73,16 @@ def get_config() -> ConfigDict:
 
 # Neither colour changes nor class weights, so that `augment.kind` is all the augmentation.
 _BARE = {"augment.jitter": 0.0, "loss.class_weight_power": 0.0}
+_MASKED = _BARE | {
+    "model.form": "masked",
+    "model.scene_weights": "imagenet",
+    "augment.per_frame": 32,
+    "optimizer.kind": "muon",
+    "optimizer.learning_rate": 2.5e-3,
+    "optimizer.weight_decay": 0.5,
+    "superpixels.balance": 1.0,
+    "predict.mrf_lambda": 0.2,
+}
 _ADAMW = {
     "model.weights": "none",
     "optimizer.kind": "adamw",
@@ -100,19 +110,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         "train.validations": 1,
     },
     # The paper's view of one superpixel and its place, in a network that trains on a CPU.
-    "masked": _BARE
+    "masked": _MASKED,
+    # The same for a longer run, which would else learn its superpixels by heart.
+    "long": _MASKED
     | {
-        "model.form": "masked",
-        "model.scene_weights": "imagenet",
-        "augment.per_frame": 32,
-        "optimizer.kind": "muon",
-        "optimizer.learning_rate": 2.5e-3,
-        "optimizer.weight_decay": 0.5,
-        "superpixels.balance": 1.0,
-        "predict.mrf_lambda": 0.2,
-    },
-    # After `masked`, for a run that would else learn its superpixels by heart.
-    "long": {
         "data.train_on_val": True,
         "superpixels.compactness": 14.0,
         "superpixels.smallest": 0.2,

@@ -231,7 +231,7 @@ class SuperpixelSettings(_Common):
         if self.predict.retrieval == "deep" and self.model.scene_source == "none":
             raise UserError("Deep retrieval needs weights: set --config.model.scene_weights.")
         if self.augment.shake and self.model.form != "masked":
-            raise UserError("config.augment.shake, as in the preset long, is for scnn:masked only.")
+            raise UserError("config.augment.shake acts on the masked form only.")
 
 
 Settings = DenseSettings | SuperpixelSettings
